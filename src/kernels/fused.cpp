@@ -8,6 +8,7 @@
 #include "kernels/cpu/attention.hpp"
 #include "kernels/cpu/matrix.hpp"
 #include "kernels/cpu/rows.hpp"
+#include "kernels/grad_sink.hpp"
 
 namespace skerry {
 namespace {
@@ -40,19 +41,6 @@ Tensor undo_dropout(Context* context, const Tensor& out_grad) {
   cpu::add_masked(extent(grad), nullptr, data(grad), mask, data(masked));
   return masked;
 }
-
-// Where a weight's gradient is added: its own, which saves a copy and a pass, or else zeros for autograd.
-struct GradSink {
-  explicit GradSink(const Tensor& weight) {
-    if (!weight.defined()) return;
-    const bool in_place = weight.is_leaf() && weight.grad().defined() && weight.grad().is_contiguous();
-    sum = in_place ? weight.grad() : at::zeros_like(weight);
-    if (!in_place) for_autograd = sum;
-  }
-
-  Tensor sum;
-  Tensor for_autograd;
-};
 
 struct Embed : Function<Embed> {
   static Tensor forward(Context* context, const Tensor& tokens, const Tensor& token_table,

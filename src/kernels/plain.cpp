@@ -4,6 +4,8 @@
 
 #include <mutex>
 
+#include "kernels/cross_entropy.hpp"
+
 namespace skerry {
 namespace {
 
@@ -40,9 +42,7 @@ class PlainKernels final : public Kernels {
   }
 
   Tensor linear_cross_entropy(const Tensor& x, const Tensor& weight, const Tensor& targets) const override {
-    // Under autocast the logits are bf16, and a GPU would keep the log-softmax in that.
-    const Tensor logits = at::linear(x, weight).flatten(0, -2);
-    return at::nll_loss(logits.log_softmax(-1, weight.scalar_type()), targets.flatten());
+    return chunked_cross_entropy(x, weight, targets);
   }
 
   // In pieces, because the conversion to float64 makes a copy.
