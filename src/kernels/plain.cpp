@@ -9,12 +9,28 @@
 namespace skerry {
 namespace {
 
+// ATen draws masks from the default generator. This lends that to one key, and then gives it back as it was.
+template <class Operation>
+Tensor with_keyed_mask(const Dropout& dropout, at::Device device, const Operation& operation) {
+  if (dropout.rate == 0) return operation();
+  at::Generator generator = at::globalContext().defaultGenerator(device);
+  const Tensor state = generator.get_state();
+  seed_default_generator(device, dropout.key);
+  Tensor result = operation();
+  generator.set_state(state);
+  return result;
+}
+
+Tensor drop(const Tensor& x, const Dropout& dropout) {
+  return with_keyed_mask(dropout, x.device(), [&] { return at::dropout(x, dropout.rate, true); });
+}
+
 class PlainKernels final : public Kernels {
  public:
   Tensor embed(const Tensor& tokens, const Tensor& token_table, const Tensor& position_table,
                const Dropout& dropout) const override {
     const Tensor sum = at::embedding(token_table, tokens) + position_table.narrow(0, 0, tokens.size(1));
-    return at::dropout(sum, dropout.rate, true);
+    return drop(sum, dropout);
   }
 
   Tensor layer_norm(const Tensor& x, const Affine& layer) const override {
@@ -27,7 +43,7 @@ class PlainKernels final : public Kernels {
 
   Tensor add_linear(const Tensor& residual, const Tensor& x, const Affine& layer,
                     const Dropout& dropout) const override {
-    return residual + at::dropout(linear(x, layer), dropout.rate, true);
+    return residual + drop(linear(x, layer), dropout);
   }
 
   Tensor linear_gelu(const Tensor& x, const Affine& layer) const override {
@@ -36,8 +52,10 @@ class PlainKernels final : public Kernels {
 
   Tensor attention(const Tensor& qkv, int64_t heads, const Dropout& dropout) const override {
     const auto parts = qkv.unflatten(-1, {3, heads, -1}).permute({2, 0, 3, 1, 4}).unbind();
-    const Tensor mixed =
-        at::scaled_dot_product_attention(parts[0], parts[1], parts[2], {}, dropout.rate, /*is_causal=*/true);
+    const Tensor mixed = with_keyed_mask(dropout, qkv.device(), [&] {
+      return at::scaled_dot_product_attention(parts[0], parts[1], parts[2], {}, dropout.rate,
+                                              /*is_causal=*/true);
+    });
     return mixed.transpose(1, 2).flatten(2);
   }
 

@@ -4,8 +4,8 @@
 
 namespace skerry {
 
-/// Every kernel in ordinary ATen operations, for any device and precision. Dropout draws from the
-/// device's default generator.
+/// Every kernel in ordinary ATen operations, for any device and precision. A dropout mask depends on its
+/// key alone, but is not the one that the fused kernels give.
 const Kernels& plain_kernels();
 
 /// Puts the device's default generator in a state that depends on the key alone.
