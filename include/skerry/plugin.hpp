@@ -5,13 +5,14 @@
 #include <torch/version.h>
 
 #include "skerry/codec.hpp"
+#include "skerry/device.hpp"
 #include "skerry/model.hpp"
 #include "skerry/sparse.hpp"
 #include "skerry/stage.hpp"
 #include "skerry/version.hpp"
 
 // The API number changes whenever a compiled plug-in would no longer fit. Its source still compiles.
-#define SKERRY_PLUGIN_STAMP "skerry-plugin-stamp: API 1 and LibTorch " TORCH_VERSION
+#define SKERRY_PLUGIN_STAMP "skerry-plugin-stamp: API 2 and LibTorch " TORCH_VERSION
 
 /// Marks the library as a plug-in, and says what it was built against.
 extern "C" [[gnu::used, gnu::visibility("default")]] inline const char* skerry_plugin_stamp() {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -85,6 +86,19 @@ class Setup {
   /// that of `layout`, which must outlive the result.
   virtual std::unique_ptr<Setup> part(const std::string& name, const Layout& layout,
                                       const Section::Defaults& defaults = {}) = 0;
+
+  /// One T, made from `arguments`, for all the nodes of this rank, so that they do their common work once.
+  /// Checkpoints do not save it, so it may only keep what it can compute again.
+  template <class T, class... Arguments>
+  std::shared_ptr<T> shared(const std::string& name, const Arguments&... arguments) {
+    return std::static_pointer_cast<T>(find_shared(name, [&] { return std::make_shared<T>(arguments...); }));
+  }
+
+ private:
+  virtual std::shared_ptr<void> find_shared(const std::string& /*name*/,
+                                            const std::function<std::shared_ptr<void>()>& make) {
+    return make();
+  }
 };
 
 }  // namespace skerry

@@ -81,6 +81,13 @@ class StageSetup final : public Setup {
   }
 
  private:
+  std::shared_ptr<void> find_shared(const std::string& name,
+                                    const std::function<std::shared_ptr<void>()>& make) override {
+    std::shared_ptr<void>& object = context_->shared[prefix_ + name];
+    if (!object) object = make();
+    return object;
+  }
+
   std::string stage_;
   std::string prefix_;
   Section options_;

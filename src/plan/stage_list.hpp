@@ -34,6 +34,7 @@ struct StageContext {
   std::vector<SeriesInfo> series{};
   std::vector<std::pair<std::string, Forecast>> forecasts{};  ///< by stage
   std::set<std::string> warnings{};
+  std::map<std::string, std::shared_ptr<void>> shared{};  ///< see Setup::shared()
 };
 
 /// What one node's stages have declared.

@@ -2,6 +2,7 @@
 #include <map>
 #include <numbers>
 
+#include "skerry/device.hpp"
 #include "skerry/sparse.hpp"
 #include "skerry/stage.hpp"
 
@@ -86,7 +87,7 @@ class TileTransform {
     if (matrix.defined()) return matrix;
     const Tensor places = at::arange(side, at::kDouble);
     const Tensor waves = at::outer(places, places + 0.5).mul_(std::numbers::pi).div_(side).cos_();
-    return matrix = (waves / at::linalg_vector_norm(waves, 2, 1, true)).to(device, at::kFloat);
+    return matrix = upload((waves / at::linalg_vector_norm(waves, 2, 1, true)).to(at::kFloat), device);
   }
 
   std::map<std::pair<int64_t, int64_t>, Kind> kinds_;
