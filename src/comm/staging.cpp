@@ -14,7 +14,7 @@ c10::Stream current_stream(at::Device device) {
 
 void Staging::pass(const Tensor& flat, Flow flow, const Transfer& transfer) {
   if (flat.numel() == 0) return;
-  const std::vector<Tensor> chunks = flat.split(chunk_bytes_ / flat.element_size());
+  const std::vector<Tensor> chunks = flat.split(chunk_bytes / flat.element_size());
   if (!flat.is_cpu() && !device_aware_) {
     pass_through_pinned(chunks, flow, transfer);
     return;
@@ -28,7 +28,7 @@ void Staging::pass(const Tensor& flat, Flow flow, const Transfer& transfer) {
 void Staging::pass_through_pinned(const std::vector<Tensor>& chunks, Flow flow, const Transfer& transfer) {
   const at::Device device = chunks.front().device();
   for (Tensor& buffer : pinned_) {
-    if (!buffer.defined()) buffer = at::empty({chunk_bytes_}, at::dtype(at::kByte).pinned_memory(true));
+    if (!buffer.defined()) buffer = at::empty({chunk_bytes}, at::dtype(at::kByte).pinned_memory(true));
   }
   const auto host = [&](size_t i) {
     return pinned_[i % 2].view(chunks[i].scalar_type()).narrow(0, 0, chunks[i].numel());

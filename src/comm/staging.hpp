@@ -14,11 +14,10 @@ class Staging {
   enum class Flow : uint8_t { send, receive, both };
   using Transfer = std::function<void(void* data, int64_t count)>;
 
-  static constexpr int64_t default_chunk_bytes = int64_t{16} << 20U;
+  static constexpr int64_t chunk_bytes = int64_t{16} << 20U;
 
   /// With `device_aware`, MPI is trusted with device pointers.
-  explicit Staging(bool device_aware, int64_t chunk_bytes = default_chunk_bytes)
-      : device_aware_(device_aware), chunk_bytes_(chunk_bytes) {}
+  explicit Staging(bool device_aware) : device_aware_(device_aware) {}
 
   /// Calls `transfer` on consecutive chunks of a flat tensor. Device memory passes through two reused
   /// pinned buffers, so that one chunk is copied while MPI works on the other.
@@ -28,7 +27,6 @@ class Staging {
   void pass_through_pinned(const std::vector<Tensor>& chunks, Flow flow, const Transfer& transfer);
 
   bool device_aware_;
-  int64_t chunk_bytes_;
   std::array<Tensor, 2> pinned_;
 };
 
