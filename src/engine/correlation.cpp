@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "skerry/device.hpp"
+
 namespace skerry {
 namespace {
 
@@ -28,47 +30,72 @@ Tensor deal_block(const World& world, const Placement& placement, const std::vec
     send_counts.push_back(static_cast<int>(pieces.back().numel() * std::ssize(own_params)));
     receive_counts.push_back(static_cast<int>(own_width * placement.node_count(rank)));
   }
+  if (world.size() == 1) return at::stack(pieces);
   const Tensor send = at::cat(pieces).cpu();
   Tensor block = at::empty({placement.nodes(), own_width});
   world.exchange();
   world.link().all_to_all(send.const_data_ptr<float>(), send_counts, block.mutable_data_ptr<float>(),
                           receive_counts);
-  return block;
+  return upload(block, own_params.front().device());
 }
 
 std::vector<double> to_vector(const Tensor& values) {
   return {values.const_data_ptr<double>(), values.const_data_ptr<double>() + values.numel()};
 }
 
+// Spreads the live nodes' results over all nodes.
+Correlation spread(const Tensor& matrix, const Tensor& drift, const std::vector<int>& live, int nodes) {
+  const Tensor rows = at::tensor(live, at::kLong);
+  const auto missing = [](at::IntArrayRef shape) { return at::full(shape, NAN, at::kDouble); };
+  const auto count = std::ssize(live);
+  return {.matrix = to_vector(missing({nodes, nodes}).index_put_({rows.unsqueeze(1), rows}, matrix)),
+          .mean = ((matrix.sum() - matrix.trace()) / (count * (count - 1))).item<double>(),
+          .drift = to_vector(missing({nodes}).index_copy_(0, rows, drift))};
+}
+
 }  // namespace
 
 Correlation correlate(const World& world, const Placement& placement, const std::vector<Tensor>& own_params,
-                      const std::vector<int>& live, int64_t block_values) {
+                      const std::vector<int>& live, std::optional<int64_t> block_values) {
+  const at::Device device = own_params.front().device();
   const auto nodes = std::ssize(live);
-  const Tensor rows = at::tensor(live, at::kLong);
+  const Tensor rows = upload(at::tensor(live, at::kLong), device);
   const int64_t size = own_params.front().numel();
-  const int64_t width = std::max<int64_t>(block_values / placement.nodes(), 1);
+  // A CPU's blocks should fit its cache, and a GPU's should be worth a launch.
+  const int64_t usual_values = int64_t{1} << (device.is_cpu() ? 20U : 23U);
+  const int64_t width = std::max<int64_t>(block_values.value_or(usual_values) / placement.nodes(), 1);
 
-  // The blocks do not depend on the rank count, and rank 0 adds them in order.
-  const Tensor total = at::zeros({nodes + 2, nodes}, at::kDouble);
+  // The blocks do not depend on the rank count, and rank 0 adds them in order. A lone rank can leave them on
+  // its device.
+  Tensor total =
+      at::zeros({nodes + 2, nodes}, at::dtype(at::kDouble).device(world.size() == 1 ? device : at::kCPU));
   for (int64_t start = 0; start < size; start += width * world.size()) {
     const Tensor own = moments(deal_block(world, placement, own_params, start, width).index_select(0, rows));
-    std::vector<double> all = world.link().gather(to_vector(own));
+    if (world.size() == 1) {
+      total.add_(own);
+      continue;
+    }
+    std::vector<double> all = world.link().gather(to_vector(own.cpu()));
     for (size_t at = 0; at < all.size(); at += total.numel())
       total.add_(at::from_blob(&all[at], total.sizes(), at::kDouble));
   }
   if (!world.is_root()) return {};
 
+  total = total.cpu();
   const Tensor sums = total[nodes];
   const Tensor products = total.narrow(0, 0, nodes);
   const Tensor covariance = (products + products.t()) / 2 - at::outer(sums, sums) / size;
   const Tensor variances = covariance.diagonal();
   const Tensor matrix = (covariance / at::outer(variances, variances).sqrt()).clamp(-1, 1).contiguous();
-  const auto missing = [&](at::IntArrayRef shape) { return at::full(shape, NAN, at::kDouble); };
-  return {.matrix = to_vector(
-              missing({placement.nodes(), placement.nodes()}).index_put_({rows.unsqueeze(1), rows}, matrix)),
-          .mean = ((matrix.sum() - matrix.trace()) / (nodes * (nodes - 1))).item<double>(),
-          .drift = to_vector(missing({placement.nodes()}).index_copy_(0, rows, total[nodes + 1].sqrt()))};
+  return spread(matrix, total[nodes + 1].sqrt(), live, placement.nodes());
+}
+
+Correlation correlate_equals(const Tensor& params, const std::vector<int>& live, int nodes) {
+  const auto [low, high] = at::aminmax(params);
+  const bool varies = ((high > low) & (high - low).isfinite()).item<bool>();
+  const auto count = std::ssize(live);
+  return spread(at::full({count, count}, varies ? 1 : NAN, at::kDouble), at::zeros({count}, at::kDouble),
+                live, nodes);
 }
 
 }  // namespace skerry

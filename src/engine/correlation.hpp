@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "comm/placement.hpp"
@@ -17,8 +18,11 @@ struct Correlation {
 
 /// All ranks call this with their nodes' flat weights, and rank 0 gets the result, which does not depend on
 /// how many they are. Nodes that are not `live` get NaN. No rank ever holds more than `block_values` weights
-/// of other nodes.
+/// of other nodes. The sums are made on the weights' device.
 Correlation correlate(const World& world, const Placement& placement, const std::vector<Tensor>& own_params,
-                      const std::vector<int>& live, int64_t block_values = int64_t{1} << 20U);
+                      const std::vector<int>& live, std::optional<int64_t> block_values = {});
+
+/// The result where every live node has these same weights, which takes no sums and no messages.
+Correlation correlate_equals(const Tensor& params, const std::vector<int>& live, int nodes);
 
 }  // namespace skerry

@@ -105,12 +105,13 @@ ModelState Fleet::model_of(int node) {
   return model;
 }
 
-bool Fleet::replicas_agree() {
+std::optional<ModelState> Fleet::common_model() {
   const ModelState first = model_of(membership_.live_nodes().front());
   const bool agree = std::ranges::all_of(nodes_, [&](const LocalNode& node) {
     return !membership_.live()[node.id()] || node.replica().state() == first;
   });
-  return std::ranges::count(world_->exchange(pack(agree)), pack(false)) == 0;
+  return std::ranges::count(world_->exchange(pack(agree)), pack(false)) == 0 ? std::optional(first)
+                                                                             : std::nullopt;
 }
 
 std::optional<int> Fleet::broken_node() const {

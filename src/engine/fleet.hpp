@@ -33,9 +33,14 @@ class Fleet {
   /// Waits for all ranks. Returns, by node and then by step, what all nodes measured since the last meeting.
   std::vector<std::vector<StepRecord>> meet();
 
-  /// Over the live nodes, as are the next.
+  /// The attention backend of this rank's first training pass, once it has made one.
+  const std::optional<std::string>& attention() const { return attention_; }
+
+  /// The mean of the live nodes' weights and buffers.
   ModelState mean_model();
-  bool replicas_agree();
+
+  /// The live nodes' model, if they all have the same one.
+  std::optional<ModelState> common_model();
 
   ModelState model_of(int node);
 

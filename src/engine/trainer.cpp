@@ -166,7 +166,7 @@ bool Trainer::run_evaluation() {
 
 // On a real network, the averaged model exists only once the replicas have been merged.
 void Trainer::record_merge() {
-  const bool replicas_agree = fleet_.replicas_agree();
+  const bool replicas_agree = fleet_.common_model().has_value();
   const int64_t bytes = 4 * plan_.blueprint.layout().size() + plan_.blueprint.layouts().buffer_bytes();
   if (world_.is_root()) recorder_.add_merge(step_, replicas_agree ? 0 : bytes);
 }
@@ -182,8 +182,10 @@ ExitCode Trainer::stop(const std::string& reason) {
 }
 
 void Trainer::run_correlation() {
-  const Correlation result =
-      correlate(world_, plan_.placement, fleet_.own_params(), fleet_.membership().live_nodes());
+  const std::vector<int> live = fleet_.membership().live_nodes();
+  const auto common = fleet_.common_model();
+  const Correlation result = common ? correlate_equals(common->params, live, plan_.nodes())
+                                    : correlate(world_, plan_.placement, fleet_.own_params(), live);
   if (world_.is_root()) recorder_.add_correlation(step_, result);
 }
 
