@@ -1,12 +1,15 @@
 #include "engine/model_runner.hpp"
 
 #include <ATen/autocast_mode.h>
+#include <c10/util/ScopeExit.h>
 
 #include <cmath>
 #include <optional>
 
+#include "engine/device_errors.hpp"
 #include "kernels/fused.hpp"
 #include "kernels/plain.hpp"
+#include "skerry/device.hpp"
 
 namespace skerry {
 namespace {
@@ -28,6 +31,20 @@ class Autocast {
   at::DeviceType type_;
 };
 
+// TF32 is for the model alone. A stage's products, such as DeMo's transform, keep all their bits.
+template <class Passes>
+Tensor run_passes(bool tf32, const Passes& passes) {
+  if (tf32) allow_tf32(true);
+  const auto restore = c10::make_scope_exit([tf32] {
+    if (tf32) allow_tf32(false);
+  });
+  try {
+    return passes();
+  } catch (const std::exception&) {
+    rethrow_with_remedy();
+  }
+}
+
 const Kernels& choose_kernels(const Plan& plan) {
   const RunSettings& run = plan.settings.run;
   return run.fused && plan.hardware.device.is_cpu() && run.precision != "bf16" ? fused_kernels()
@@ -40,16 +57,13 @@ ModelRunner::ModelRunner(const Plan& plan)
     : model_(&plan.blueprint.model()),
       kernels_(&choose_kernels(plan)),
       device_(plan.hardware.device),
-      bf16_(plan.settings.run.precision == "bf16") {}
+      bf16_(plan.settings.run.precision == "bf16"),
+      tf32_(plan.settings.run.precision != "fp32" && !device_.is_cpu()) {}
 
 bool ModelRunner::is_fused() const { return kernels_ == &fused_kernels(); }
 
 Batch ModelRunner::upload(const Batch& batch) const {
-  if (device_.is_cpu()) return batch;
-  const auto send = [&](const Tensor& host) {
-    return host.pin_memory().to(device_, host.scalar_type(), /*non_blocking=*/true);
-  };
-  return {send(batch.inputs), send(batch.targets)};
+  return {skerry::upload(batch.inputs, device_), skerry::upload(batch.targets, device_)};
 }
 
 Tensor ModelRunner::forward(Pass& pass, const Batch& batch) const {
@@ -66,22 +80,24 @@ Tensor ModelRunner::backward(const Replica& replica, const Batch& batch, int64_t
                              const Key& key) const {
   const at::AutoGradMode grad_mode(true);
   replica.grads().zero_();
-  Tensor total;
-  for (int64_t start = 0; start < batch.size(); start += micro_batch) {
-    const Batch part = batch.slice(start, start + micro_batch);
-    const double share = static_cast<double>(part.size()) / static_cast<double>(batch.size());
-    Pass pass(replica.tensors(), *kernels_, /*training=*/true, key.fold(start));
-    const Tensor loss = forward(pass, part) * share;
-    loss.backward();
-    total = total.defined() ? total + loss.detach() : loss.detach();
-  }
-  return total;
+  return run_passes(tf32_, [&] {
+    Tensor total;
+    for (int64_t start = 0; start < batch.size(); start += micro_batch) {
+      const Batch part = batch.slice(start, start + micro_batch);
+      const double share = static_cast<double>(part.size()) / static_cast<double>(batch.size());
+      Pass pass(replica.tensors(), *kernels_, /*training=*/true, key.fold(start));
+      const Tensor loss = forward(pass, part) * share;
+      loss.backward();
+      total = total.defined() ? total + loss.detach() : loss.detach();
+    }
+    return total;
+  });
 }
 
 Tensor ModelRunner::evaluate(const ModelTensors& tensors, const Batch& batch, const Key& key) const {
   const at::NoGradGuard no_grad;
   Pass pass(tensors, *kernels_, /*training=*/false, key);
-  const Tensor loss = forward(pass, batch);
+  const Tensor loss = run_passes(tf32_, [&] { return forward(pass, batch); });
   return at::stack(
       {loss, pass.accuracy.defined() ? pass.accuracy.to(at::kFloat).reshape({}) : at::full_like(loss, NAN)});
 }

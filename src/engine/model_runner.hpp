@@ -30,6 +30,7 @@ class ModelRunner {
   const Kernels* kernels_;
   at::Device device_;
   bool bf16_;
+  bool tf32_;
 };
 
 }  // namespace skerry

@@ -60,17 +60,17 @@ EarlierStart find_earlier_start(const Plan& plan, TrainMode mode, const World& w
   return earlier;
 }
 
-void start_hardware(const Plan& plan, int64_t earlier_threads) {
+void start_hardware(const Plan& plan, int64_t earlier_threads, const World& world) {
   const RunSettings& run = plan.settings.run;
   // Sums change with the thread count, and the spare threads with the rank count.
   const int64_t automatic = earlier_threads > 0 ? earlier_threads
                             : run.exact         ? 1
                                                 : plan.hardware.spare_threads;
-  activate(plan.hardware, run, run.section.resolve("threads", run.threads.value_or(automatic)));
+  activate(plan.hardware, run, run.section.resolve("threads", run.threads.value_or(automatic)), world);
 }
 
 void dry_run(const Plan& plan, const World& world, Log& log) {
-  start_hardware(plan, 0);
+  start_hardware(plan, 0, world);
   const MemoryEstimate memory = estimate_memory(plan, world);
   const auto options = plan.options.resolved();
   log.line(opening_summary(plan, world, memory, options.at("data.micro-batch")));
@@ -108,7 +108,7 @@ ExitCode run(Plan& plan, TrainMode mode, const World& world, Log& log) {
                       " has already diverged; change its options and add --overwrite");
   }
 
-  start_hardware(plan, earlier.threads);
+  start_hardware(plan, earlier.threads, world);
   const MemoryEstimate memory = estimate_memory(plan, world);
   require_fit(memory, plan);
   world.exchange();
@@ -157,7 +157,7 @@ void check_run(const Config& config, TrainMode mode, const World& world) {
       return earlier ? earlier->attributes.at("status") : "";
     });
     if (status == "finished" || status == "diverged") return;
-    start_hardware(plan, 0);
+    start_hardware(plan, 0, world);
     require_fit(estimate_memory(plan, world), plan);
   });
 }

@@ -11,12 +11,11 @@
 #include "base/host_memory.hpp"
 #include "base/packet.hpp"
 #include "base/units.hpp"
+#include "comm/device_aware.hpp"
 #include "plan/cuda_info.hpp"
 
 namespace skerry {
 namespace {
-
-bool built_with_cuda() { return c10::impl::hasDeviceGuardImpl(at::kCUDA); }
 
 int64_t device_count(at::DeviceType type) {
   if (type == at::kCUDA && !built_with_cuda()) return 0;
@@ -49,6 +48,16 @@ at::Device choose_device(const RunSettings& run, const World& world) {
   const int64_t turn = local_rank(world);
   return {type, static_cast<c10::DeviceIndex>(
                     run.devices.empty() ? turn % count : run.devices[turn % std::ssize(run.devices)])};
+}
+
+// LibTorch would say "no kernel image is available", and only in the first step.
+void require_supported(const CudaInfo& card, const RunSettings& run) {
+  const CudaTargets targets = CudaTargets::of_this_build();
+  if (targets.can_run_on(card.capability)) return;
+  run.section.refuse("device",
+                     concat("is ", run.device, ", but this LibTorch has code for ", targets.describe(),
+                            " and the ", card.name, " is sm_", card.capability,
+                            "; use another GPU, or build against a PyTorch that supports this one"));
 }
 
 std::vector<int> allowed_cores() {
@@ -88,6 +97,8 @@ Hardware choose_hardware(const RunSettings& run, const World& world) {
     hardware.note = device.is_cpu() ? "auto: " + why_no_gpu() : "auto: a GPU is visible";
 
   const CudaInfo info = device.is_cuda() ? cuda_info(device.index()) : CudaInfo{"", device.str()};
+  if (device.is_cuda()) require_supported(info, run);
+  hardware.emulates_bf16 = device.is_cuda() && info.capability < 80;
   hardware.processor = device.is_cuda() ? info.name : at::get_cpu_capability();
   const std::string memory = world.hosts()[world.rank()] + info.uuid;
   const std::string name = device.str() + (info.name.empty() ? "" : " " + info.name);
@@ -106,7 +117,7 @@ Hardware choose_hardware(const RunSettings& run, const World& world) {
   return hardware;
 }
 
-void activate(const Hardware& hardware, const RunSettings& run, int64_t threads) {
+void activate(const Hardware& hardware, const RunSettings& run, int64_t threads, const World& world) {
   at::set_num_threads(static_cast<int>(threads));
   at::Context& context = at::globalContext();
   context.setDeterministicAlgorithms(run.deterministic && !hardware.device.is_cpu(), /*warn_only=*/false);
@@ -116,10 +127,18 @@ void activate(const Hardware& hardware, const RunSettings& run, int64_t threads)
   }
   if (run.deterministic) ::setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8", 0);
   context.setDeterministicFillUninitializedMemory(false);
-  context.setAllowTF32CuBLAS(run.precision != "fp32");
-  context.setAllowTF32CuDNN(run.precision != "fp32");
+  allow_tf32(false);
+  if (hardware.device.is_cuda()) preload_nvrtc();
   context.lazyInitDevice(hardware.device.type());
   c10::impl::VirtualGuardImpl(hardware.device.type()).setDevice(hardware.device);
+  // A GPU makes its context, which takes memory, only when it first computes.
+  at::zeros({1}, hardware.device).item();
+  if (run.cuda_aware && world.size() > 1) require_device_aware_mpi(world, hardware.device);
+}
+
+void allow_tf32(bool is_allowed) {
+  at::globalContext().setAllowTF32CuBLAS(is_allowed);
+  at::globalContext().setAllowTF32CuDNN(is_allowed);
 }
 
 }  // namespace skerry
