@@ -10,6 +10,8 @@
 
 #include "base/strings.hpp"
 #include "base/units.hpp"
+#include "engine/device_errors.hpp"
+#include "engine/micro_batch_search.hpp"
 #include "skerry/key.hpp"
 #include "skerry/version.hpp"
 
@@ -19,12 +21,7 @@ namespace {
 // The rest is for fragmentation, and for what libraries allocate by themselves.
 constexpr double usable_share = 0.85;
 
-struct Trial {
-  int64_t size = 0;
-  double bytes = 0;
-};
-
-double bytes_for(int64_t size, const Plan& plan, const Fleet& fleet) {
+double bytes_for(int64_t size, const Plan& plan, const Fleet& fleet, const MemoryMeter& meter) {
   const ModelRunner& runner = fleet.runner();
   const Replica& replica = fleet.nodes().front().replica();
   const ModelState& state = replica.state();
@@ -34,46 +31,30 @@ double bytes_for(int64_t size, const Plan& plan, const Fleet& fleet) {
         state.counters.copy_(counters);
       });
   try {
-    return peak_bytes_of(plan.hardware.device, [&] {
+    return meter.peak_of([&] {
       runner.backward(replica, runner.upload(plan.feed.load(0, 1, size)), size, plan.key("trial"));
     });
-  } catch (const c10::OutOfMemoryError&) {
+  } catch (const OutOfMemory&) {
+    return INFINITY;
+  } catch (const c10::OutOfMemoryError&) {  // in the upload
     return INFINITY;
   }
 }
 
-// Memory grows with the size, about linearly. So each trial aims where the last two point, and never above
-// what they say will fit: a CPU that runs out is not told, but killed.
-Trial search(const Plan& plan, const Fleet& fleet, double budget, int64_t most) {
-  Trial before;
+template <class Method>
+Trial search(const Method& method, const Plan& plan, const Fleet& fleet, double budget, int64_t most) {
   // BatchNorm cannot train on one example.
   const int64_t least = std::min<int64_t>(most, plan.blueprint.layouts().statistics.size() > 0 ? 2 : 1);
-  Trial best{least, bytes_for(least, plan, fleet)};
+  const MemoryMeter meter(plan.hardware.device);
+  const Trial best =
+      method(least, most, budget, [&](int64_t size) { return bytes_for(size, plan, fleet, meter); });
   if (best.bytes > budget) {
     throw InputError("one example needs ",
-                     std::isfinite(best.bytes) ? "about " + format_bytes(best.bytes) : "more",
-                     " of memory on ", plan.hardware.device, ", and the nodes' state leaves ",
+                     std::isfinite(best.bytes) ? "about " + format_bytes(best.bytes) + " of" : "more",
+                     " memory on ", plan.hardware.device, ", and the nodes' state leaves ",
                      format_bytes(budget), "; use a smaller model or model.context, or fewer nodes");
   }
-  for (int64_t too_large = most + 1;;) {
-    const double slope =
-        std::max(1.0, (best.bytes - before.bytes) / static_cast<double>(best.size - before.size));
-    const double reach = static_cast<double>(best.size) + std::floor((budget - best.bytes) / slope);
-    const int64_t limit = too_large > most ? most : (best.size + too_large) / 2;
-    // The first trial says little of the slope, since it includes the fixed costs.
-    const auto size = static_cast<int64_t>(
-        std::min(best.size == least ? std::max(reach, static_cast<double>(least + 1)) : reach,
-                 static_cast<double>(limit)));
-    if (size <= best.size) return best;
-    const double expected = best.bytes + slope * static_cast<double>(size - best.size);
-    if (size == most && expected < budget / 4) return {size, expected};  // not worth a trial
-    const double bytes = bytes_for(size, plan, fleet);
-    if (bytes > budget) {
-      too_large = size;
-    } else {
-      before = std::exchange(best, {size, bytes});
-    }
-  }
+  return best;
 }
 
 // Named after all that the answer depends on.
@@ -81,8 +62,8 @@ fs::path cache_file(const Plan& plan, const World& world, const MemoryEstimate& 
   auto shape = plan.options.resolved();
   std::erase_if(shape, [](const auto& option) {
     const std::string& key = option.first;
-    return key == "model.init" ||
-           (!key.starts_with("model.") && key != "run.precision" && key != "run.kernels");
+    return key == "model.init" || (!key.starts_with("model.") && key != "run.precision" &&
+                                   key != "run.kernels" && key != "run.deterministic");
   });
   const std::string facts =
       concat(format_ini(shape), plan.inputs.contains("model.factory") ? plan.inputs.at("model.factory") : "",
@@ -114,7 +95,7 @@ MicroBatch find_largest(const Plan& plan, const World& world, const Fleet& fleet
                       (trial.size == batch || budget < 1.25 * budget_then);
   world.exchange();  // all have read the cache before any writes to it
   if (!cached) {
-    trial = search(plan, fleet, budget, batch);
+    trial = search(best_split, plan, fleet, budget, batch);
     remember(path, trial, budget, world);
   }
   for (const std::string& note : world.exchange(pack(trial.size)))
@@ -136,7 +117,8 @@ MicroBatch choose_micro_batch(const Plan& plan, const World& world, const Fleet&
   const bool is_estimated = fleet.runner().is_fused() && plan.blueprint.model().activation_bytes() > 0;
   const int64_t size = settings.micro_batch.value_or(earlier);
   const int64_t used = std::min(size, plan.feed.batch());
-  if (const Trial best = is_estimated ? Trial{used} : search(plan, fleet, room, used); best.size < used) {
+  if (const Trial best = is_estimated ? Trial{used} : search(largest_fitting, plan, fleet, room, used);
+      best.size < used) {
     settings.section.refuse(
         "micro-batch",
         concat(

@@ -40,14 +40,24 @@ class CountingAllocator final : public c10::Allocator {
   }
 };
 
-double peak_cpu_bytes_of(const std::function<void()>& work) {
+int64_t peak_cpu_bytes_of(const std::function<void()>& work) {
   static CountingAllocator counting;
   c10::Allocator* usual = c10::GetCPUAllocator();
   const auto restore = c10::make_scope_exit([usual] { c10::SetCPUAllocator(usual); });
   c10::SetCPUAllocator(&counting);
-  const int64_t before = CountingAllocator::peak = CountingAllocator::in_use.load();
+  CountingAllocator::peak = CountingAllocator::in_use.load();
   work();
-  return static_cast<double>(CountingAllocator::peak - before);
+  return CountingAllocator::peak;
+}
+
+int64_t peak_bytes_of(at::Device device, const std::function<void()>& work) {
+  if (device.is_cpu()) return peak_cpu_bytes_of(work);
+  c10::DeviceAllocator* allocator = c10::getDeviceAllocator(device.type());
+  const auto all = static_cast<size_t>(c10::CachingAllocator::StatType::AGGREGATE);
+  const auto release = c10::make_scope_exit([allocator] { allocator->emptyCache(); });
+  allocator->resetPeakStats(device.index());
+  work();
+  return allocator->getDeviceStats(device.index()).allocated_bytes[all].peak;
 }
 
 // In a sweep, the allocators still hold what the run before has freed.
@@ -94,15 +104,10 @@ void require_fit(const MemoryEstimate& memory, const Plan& plan) {
                               : "use a smaller model, fewer nodes, or more devices");
 }
 
-double peak_bytes_of(at::Device device, const std::function<void()>& work) {
-  if (device.is_cpu()) return peak_cpu_bytes_of(work);
-  c10::DeviceAllocator* allocator = c10::getDeviceAllocator(device.type());
-  const auto all = static_cast<size_t>(c10::CachingAllocator::StatType::AGGREGATE);
-  const auto release = c10::make_scope_exit([allocator] { allocator->emptyCache(); });
-  allocator->resetPeakStats(device.index());
-  const int64_t before = allocator->getDeviceStats(device.index()).allocated_bytes[all].current;
-  work();
-  return static_cast<double>(allocator->getDeviceStats(device.index()).allocated_bytes[all].peak - before);
+MemoryMeter::MemoryMeter(at::Device device) : device_(device), baseline_(peak_bytes_of(device, [] {})) {}
+
+double MemoryMeter::peak_of(const std::function<void()>& work) const {
+  return static_cast<double>(peak_bytes_of(device_, work) - baseline_);
 }
 
 }  // namespace skerry

@@ -21,7 +21,18 @@ MemoryEstimate estimate_memory(const Plan& plan, const World& world);
 /// Throws InputError, with the figures, if the run cannot fit.
 void require_fit(const MemoryEstimate& memory, const Plan& plan);
 
-/// The most that tensors on the device took at one time during `work`, beyond what they took before.
-double peak_bytes_of(at::Device device, const std::function<void()>& work);
+/// Measures what tensors on a device take, beyond what they took when it was made. So what one measured piece
+/// of work allocates for good, such as a model's frozen weights, counts in the later ones too.
+class MemoryMeter {
+ public:
+  explicit MemoryMeter(at::Device device);
+
+  /// The most that they took at one time during `work`.
+  double peak_of(const std::function<void()>& work) const;
+
+ private:
+  at::Device device_;
+  int64_t baseline_;
+};
 
 }  // namespace skerry

@@ -23,6 +23,7 @@ std::string describe(const py::error_already_set& error);
 template <class Work>
 auto in_python(ExitCode code, const Work& work) {
   const py::gil_scoped_acquire gil;
+  PyErr_Clear();  // a backward pass that failed in Python code leaves its exception set
   try {
     return work();
   } catch (const py::error_already_set& error) {

@@ -34,6 +34,7 @@ def describe(error: BaseException, trace: TracebackType | None) -> str:
     report.stack[:] = [
         frame for frame in report.stack if not frame.filename.startswith((OWN_FOLDER, "<frozen"))
     ]
+    traceback.clear_frames(trace)  # after running out of memory, their tensors must go at once
     return "in Python:\n" + "".join(report.format()).rstrip()
 
 
