@@ -37,6 +37,7 @@ class PythonModel final : public Model {
   }
 
   Tensor loss(Pass& pass, const Batch& batch) const override {
+    if (device_ != batch.inputs.device()) move_to(batch.inputs.device());
     for (const auto& [parameter, weight] : parameters_) {
       const Tensor own = pass[weight];
       parameter.set_data(own);
@@ -54,7 +55,17 @@ class PythonModel final : public Model {
   }
 
  private:
+  // Python puts torch.manual_seed off until it first uses the device, which would undo this pass's seed.
+  void move_to(at::Device device) const {
+    at::Generator generator = at::globalContext().defaultGenerator(device);
+    const Tensor state = generator.get_state();
+    in_python(ExitCode::failed, [&] { module_->attr("move_to")(device); });
+    generator.set_state(state);
+    device_ = device;
+  }
+
   Held module_;
+  mutable at::Device device_ = at::kCPU;
   std::vector<std::pair<Tensor, Weight>> parameters_;
   std::vector<Weight> buffers_;
 };

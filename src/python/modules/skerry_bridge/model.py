@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from _skerry import Refusal
 from torch import Tensor, nn
+from torch.utils._pytree import tree_map_only
 
 from skerry_bridge.user_code import find_function, keyword_arguments, seed
 
@@ -53,6 +54,22 @@ def list_entries(module: nn.Module) -> list[Entry]:
     return entries
 
 
+def keep_in_float32(rnn: nn.RNNBase, device: torch.device) -> None:
+    """Under any autocast, cuDNN runs an RNN in fp16, whose gradients underflow without loss scaling."""
+    forward = rnn.forward
+
+    def widened(tensor: Tensor) -> Tensor:
+        return tensor.float() if tensor.is_floating_point() else tensor
+
+    def forward_in_float32(*arguments: Any, **keywords: Any) -> Any:
+        if torch.is_autocast_enabled(device.type):
+            arguments, keywords = tree_map_only(Tensor, widened, (arguments, keywords))
+        with torch.autocast(device.type, enabled=False):
+            return forward(*arguments, **keywords)
+
+    rnn.forward = forward_in_float32  # type: ignore[method-assign]
+
+
 class BoundModule:
     def __init__(self, path: str, name: str, section: Any, facts: dict[str, Any], bits: int) -> None:
         factory = find_function(path, name)
@@ -77,6 +94,10 @@ class BoundModule:
 
     def move_to(self, device: torch.device) -> None:
         self.device = device
+        torch.empty(0, device=device)  # starts Python's side of the device
+        for part in self.module.modules():
+            if isinstance(part, nn.RNNBase):
+                keep_in_float32(part, device)
         for entry in self.entries:
             if entry.role == "frozen":
                 entry.tensor.data = entry.tensor.data.to(device)
@@ -87,8 +108,6 @@ class BoundModule:
     def forward(
         self, buffers: list[Tensor], batch: tuple[Tensor, Tensor], training: bool, bits: int
     ) -> tuple[Tensor, Tensor | None]:
-        if batch[0].device != self.device:
-            self.move_to(batch[0].device)
         if training != self.training:
             self.module.train(training)
             self.training = training
