@@ -9,7 +9,6 @@
 namespace skerry {
 namespace {
 
-constexpr double meeting_interval_s = 0.5;
 constexpr int64_t most_steps_between_meetings = 1000;
 constexpr const char* model_format_version = "1";
 
@@ -88,9 +87,11 @@ bool Trainer::evaluation_due() const {
 
 bool Trainer::meeting_due() const {
   const Settings& settings = plan_.settings;
-  return std::ssize(step_ends_s_) >= steps_between_meetings_ || step_ == plan_.steps ||
-         step_ == settings.run.stop_after || evaluation_due() || is_due(settings.eval.correlation_every) ||
-         is_due(settings.checkpoint.every_steps);
+  const Interval& interval = settings.run.meet_every;
+  return (interval.steps > 0 ? is_due(interval.steps)
+                             : std::ssize(step_ends_s_) >= steps_between_meetings_) ||
+         step_ == plan_.steps || step_ == settings.run.stop_after || evaluation_due() ||
+         is_due(settings.eval.correlation_every) || is_due(settings.checkpoint.every.steps);
 }
 
 void Trainer::collect_records() {
@@ -119,10 +120,11 @@ void Trainer::collect_records() {
 Trainer::Decision Trainer::decide() {
   const CheckpointSettings& checkpoint = plan_.settings.checkpoint;
   const double interval_s = since_meeting_.seconds();
-  const double affordable = meeting_interval_s / interval_s * static_cast<double>(step_ends_s_.size());
+  const double affordable =
+      plan_.settings.run.meet_every.seconds / interval_s * static_cast<double>(step_ends_s_.size());
   const int64_t pace = std::clamp<int64_t>(
       std::llround(affordable), 1, std::min(2 * steps_between_meetings_, most_steps_between_meetings));
-  const bool time_to_save = checkpoint.every_s > 0 && since_save_.seconds() >= checkpoint.every_s;
+  const bool time_to_save = checkpoint.every.seconds > 0 && since_save_.seconds() >= checkpoint.every.seconds;
   const std::string reason = step_ == plan_.settings.run.stop_after && !step_ends_s_.empty()
                                  ? "run.stop-after"
                                  : stop_request_.reason(interval_s + 2 * save_cost_s_);
@@ -133,7 +135,7 @@ Trainer::Decision Trainer::decide() {
   for (const std::string& note : notes) {
     if (decision.stop_reason.empty()) Unpacker(note) >> decision.stop_reason;
   }
-  decision.save = decision.save || is_due(checkpoint.every_steps);
+  decision.save = decision.save || is_due(checkpoint.every.steps);
   step_ends_s_.clear();
   since_meeting_.restart();
   return decision;

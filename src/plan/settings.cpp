@@ -29,6 +29,17 @@ double read_seconds(const Section& section, const std::string& name, const std::
   return *seconds;
 }
 
+Interval read_interval(const Section& section, const std::string& name, const std::string& fallback,
+                       const std::string& help) {
+  const std::string text = section.text(name, fallback, help);
+  if (means_never(text)) return {};
+  const Interval interval{parse_integer(text).value_or(0), parse_seconds(text).value_or(0)};
+  if (interval.steps <= 0 && interval.seconds <= 0)
+    section.refuse(name,
+                   concat("must be a number of steps or a time such as ", fallback, ", got '", text, "'"));
+  return interval;
+}
+
 std::vector<int64_t> read_devices(const Section& run) {
   std::vector<int64_t> devices;
   for (const std::string& item :
@@ -92,7 +103,13 @@ RunSettings::RunSettings(Options& options)
       cuda_aware(section.flag("cuda-aware", false, "hand GPU memory to MPI directly, not through the host")),
       stop_after(section.integer_or("stop-after", "none", "checkpoint and stop after this step", counts)),
       timeout_s(read_seconds(section, "timeout", "30min",
-                             "how long a rank waits for a stalled one; 0 is for ever")) {}
+                             "how long a rank waits for a stalled one; 0 is for ever")),
+      meet_every(
+          read_interval(section, "meet-every", "0.5s",
+                        "steps, or a time, between the meetings at which ranks collect their losses")) {
+  if (meet_every.steps == 0 && meet_every.seconds == 0)
+    section.refuse("meet-every", "cannot be off, since a run stops only at a meeting; give steps or a time");
+}
 
 LaunchSettings::LaunchSettings(Options& options)
     : plugin(options.section("run").input_path(
@@ -130,14 +147,7 @@ EvalSettings::EvalSettings(Options& options)
 
 CheckpointSettings::CheckpointSettings(Options& options) {
   const Section section = options.section("checkpoint");
-  const std::string every = section.text("every", "10min", "steps, or a time with its unit; 0 is off");
-  if (!means_never(every)) {
-    every_steps = parse_integer(every).value_or(0);
-    every_s = parse_seconds(every).value_or(0);
-    if (every_steps <= 0 && every_s <= 0) {
-      section.refuse("every", concat("must be a number of steps or a time such as 10min, got '", every, "'"));
-    }
-  }
+  every = read_interval(section, "every", "10min", "steps, or a time with its unit; 0 is off");
   keep = section.integer("keep", 2, "checkpoints to keep", Range::at_least(1));
   margin_s = read_seconds(section, "margin", "2min", "checkpoint and stop this long before Slurm's end time");
 }
@@ -170,8 +180,9 @@ SampleSettings::SampleSettings(Options& options) {
 }
 
 bool changes_no_result(const std::string& key) {
-  static const std::set<std::string> keys{"run.out",     "run.stop-after", "run.timeout",   "run.progress",
-                                          "run.devices", "run.cuda-aware", "data.remeasure"};
+  static const std::set<std::string> keys{"run.out",        "run.stop-after", "run.timeout",
+                                          "run.progress",   "run.devices",    "run.cuda-aware",
+                                          "data.remeasure", "run.meet-every"};
   return keys.contains(key) || key.starts_with("checkpoint.");
 }
 

@@ -18,6 +18,12 @@ namespace skerry {
 /// The folder that run.out names.
 std::filesystem::path read_out(Options& options);
 
+/// A number of steps or a time. The other one is 0, and both are 0 for never.
+struct Interval {
+  int64_t steps = 0;
+  double seconds = 0;
+};
+
 struct RunSettings {
   explicit RunSettings(Options& options);
 
@@ -38,6 +44,7 @@ struct RunSettings {
   bool cuda_aware;
   std::optional<int64_t> stop_after;
   double timeout_s;
+  Interval meet_every;
 };
 
 /// The options that are needed before any other can be read or reported.
@@ -71,8 +78,7 @@ struct EvalSettings {
 struct CheckpointSettings {
   explicit CheckpointSettings(Options& options);
 
-  int64_t every_steps = 0;  ///< 0 is never, here and below
-  double every_s = 0;
+  Interval every;
   int64_t keep;
   double margin_s;
 };
