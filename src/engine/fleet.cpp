@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "kernels/attention_backend.hpp"
+
 namespace skerry {
 
 Fleet::Fleet(Plan& plan, const World& world)
@@ -46,7 +48,11 @@ void Fleet::step(int64_t step, int64_t micro_batch) {
   rounds_.finish();
   for (LocalNode& node : nodes_) {
     if (!membership_.live()[node.id()]) continue;
-    node.compute(micro_batch);
+    if (attention_) {
+      node.compute(micro_batch);
+    } else {
+      attention_ = attention_used_in([&] { node.compute(micro_batch); });
+    }
     rounds_.start(node.id(), [&node] { node.run_stages(); });
   }
   rounds_.finish();

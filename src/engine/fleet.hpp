@@ -55,6 +55,7 @@ class Fleet {
   Transport transport_;
   StageContext context_;
   std::deque<LocalNode> nodes_;
+  std::optional<std::string> attention_;
   Rounds rounds_;  // last, because its fibers point into the nodes
 };
 

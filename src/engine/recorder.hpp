@@ -25,6 +25,11 @@ class Recorder {
   /// Goes on from the rows of an earlier start.
   void continue_from(const Metrics& earlier);
 
+  /// Returns whether that is news.
+  bool set_attention(const std::string& backend) {
+    return std::exchange(metrics_.attributes["attention"], backend) != backend;
+  }
+
   void add_step(int64_t step, const std::vector<const StepRecord*>& by_node, double wall_s);
   void add_evaluation(int64_t step, const Evaluation& evaluation);
   void add_correlation(int64_t step, const Correlation& correlation);

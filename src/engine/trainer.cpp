@@ -5,6 +5,7 @@
 
 #include "engine/run_folder.hpp"
 #include "engine/summary.hpp"
+#include "kernels/attention_backend.hpp"
 
 namespace skerry {
 namespace {
@@ -70,6 +71,7 @@ ExitCode Trainer::loop() {
     if (!meeting_due()) continue;
 
     collect_records();
+    record_attention();
     if (is_due(plan_.settings.eval.correlation_every)) run_correlation();
     if (run_evaluation() && step_ == plan_.steps) break;
     const Decision decision = decide();
@@ -114,6 +116,17 @@ void Trainer::collect_records() {
     }
   }
   progress_.show_step(step_, loss_sum / losses);
+}
+
+void Trainer::record_attention() {
+  const std::optional<std::string>& backend = fleet_.attention();
+  if (!backend || !recorder_.set_attention(*backend) || backend->find(slow_attention) == std::string::npos)
+    return;
+  log_.warn(concat(
+      "attention runs on LibTorch's math backend, which builds the whole matrix of weights and is slow; ",
+      plan_.hardware.device.is_cpu()
+          ? "on a CPU, use the built-in GPT with fused kernels in fp32, or turn attention's dropout off"
+          : "on a GPU, set run.precision to bf16, and make the size of a head a multiple of 8"));
 }
 
 // Any rank may have been signalled. Rank 0's clock decides the rest.

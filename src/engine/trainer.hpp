@@ -37,6 +37,7 @@ class Trainer {
   bool evaluation_due() const;
   bool meeting_due() const;
   void collect_records();
+  void record_attention();
   Decision decide();
   bool run_evaluation();
   ExitCode stop(const std::string& reason);

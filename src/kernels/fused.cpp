@@ -1,5 +1,6 @@
 #include "kernels/fused.hpp"
 
+#include <ATen/record_function.h>
 #include <torch/csrc/autograd/custom_function.h>
 
 #include <bit>
@@ -257,6 +258,7 @@ class FusedKernels final : public Kernels {
   Tensor attention(const Tensor& qkv, int64_t heads, const Dropout& dropout) const override {
     TORCH_CHECK(qkv.dim() == 3 && heads > 0 && qkv.size(2) % (3 * heads) == 0, "cannot split ", qkv.sizes(),
                 " into 3 x ", heads, " heads");
+    RECORD_FUNCTION("skerry::attention", std::vector<c10::IValue>());  // for attention_used_in()
     return Attend::apply(qkv.contiguous(), heads, dropout);
   }
 
