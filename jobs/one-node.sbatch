@@ -3,6 +3,7 @@
 #
 #   scripts/env sbatch jobs/one-node.sbatch CONFIG.ini [--section.key VALUE ...]
 #
+# Set run.precision = bf16 in the config, or the GPUs' tensor cores stay unused.
 # Flags given to sbatch, such as --partition or --time, override those below.
 #SBATCH --job-name=skerry
 #SBATCH --nodes=1

@@ -115,6 +115,13 @@ Plan::Plan(const Config& config, const World& world)
   if (settings.run.precision == "tf32" && hardware.device.is_cpu()) {
     warnings.emplace_back("run.precision is tf32, which on a CPU is fp32");
   }
+  if (settings.run.precision == "bf16" && hardware.emulates_bf16)
+    warnings.emplace_back("run.precision is bf16, which this GPU only emulates; fp32 is likely to be faster");
+  if (options.given("run.precision") == nullptr && !hardware.device.is_cpu() && !hardware.emulates_bf16) {
+    warnings.emplace_back(
+        "run.precision is fp32 by default, which leaves the GPU's tensor cores unused; set it to bf16 for "
+        "speed, or to fp32 to silence this");
+  }
 }
 
 void Plan::rehearse_stages() {
