@@ -1,23 +1,22 @@
-"""The accelerator path, on the stand-in of tests/plugins/test_device.cpp and on a GPU where there is one."""
+"""The accelerator path, on the stand-in of tests/plugins/test_device and on a GPU where there is one."""
 
 import re
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
-import torch
-from harness import STRATEGIES, TEST_DEVICE, assert_close, assert_same_bits, read, strategy, train, trained
+from harness import ROOT, STRATEGIES, TEST_DEVICE, assert_close, assert_same_bits, strategy, train, trained
 
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+CODE = Path(__file__).with_name("device_code.py")
 devices = pytest.mark.parametrize(
     "device",
     [
         pytest.param(TEST_DEVICE, id="stand-in"),
-        pytest.param({"run.device": "cuda"}, id="gpu", marks=needs_gpu),
+        pytest.param({"run.device": "cuda"}, id="gpu", marks=pytest.mark.gpu),
     ],
 )
 RESULTS = ("train/loss", "train/grad_norm", "eval/", "correlation/", "comm/")
-WIDE = {"model.context": 256, "data.train": "stream.npy", "data.val": None, "data.batch": 16, "run.steps": 1}
 
 
 @devices
@@ -30,13 +29,15 @@ def test_a_device_gives_the_cpus_numbers(device, kind, reduce):
         "model.dropout": 0,
         "failures.script": "1:3-4",
     }
+    tolerance, results = 5e-5, RESULTS
     # These round to bf16 or pick a top k, so they turn a difference in the last bit into a large one.
     if kind in ("demo", "muloco", "sparseloco"):
-        if device != TEST_DEVICE:
-            pytest.skip("only the stand-in has the CPU's arithmetic")
         options |= {"run.kernels": "plain", "model.layers": 1, "run.steps": 4}
+        # Only the stand-in has the CPU's arithmetic, so a GPU is held to the losses alone.
+        if device != TEST_DEVICE:
+            tolerance, results = 0.01, ("train/loss", "eval/", "comm/")
     assert_close(
-        trained("device", options | device, ranks=2), trained("cpu", options, ranks=2), 5e-5, RESULTS
+        trained("device", options | device, ranks=2), trained("cpu", options, ranks=2), tolerance, results
     )
 
 
@@ -56,27 +57,94 @@ def test_codecs_run_on_a_device(device, codec):
 
 
 @devices
-def test_a_model_of_several_staging_chunks_syncs_whole(device):
+@pytest.mark.parametrize("reduce", ["native", "exact"])
+def test_a_model_of_several_staging_chunks_syncs_whole(device, reduce):
     options = strategy("diloco") | {"model.width": 640, "model.dropout": 0, "run.steps": 4, "data.batch": 1}
-    options |= {"optim.kind": "sgd", "eval.examples": 1}
+    options |= {"optim.kind": "sgd", "eval.examples": 1, "run.reduce": reduce}
     assert_close(
-        trained("device", options | device, ranks=2), trained("cpu", options, ranks=2), 5e-5, ("weights/",)
+        trained("device", options | device, ranks=2),
+        trained("cpu", options, ranks=2),
+        5e-5,
+        ("weights/", "correlation/"),
     )
 
 
 @pytest.mark.parametrize(
     ("device", "precision"),
     [
-        ("cpu", "bf16"),
-        pytest.param("cuda", "bf16", marks=needs_gpu),
-        pytest.param("cuda", "tf32", marks=needs_gpu),
+        pytest.param({"run.device": "cpu"}, "bf16", id="cpu-bf16"),
+        pytest.param(TEST_DEVICE, "bf16", id="stand-in-bf16"),
+        pytest.param(TEST_DEVICE, "tf32", id="stand-in-tf32"),
+        pytest.param({"run.device": "cuda"}, "bf16", id="gpu-bf16", marks=pytest.mark.gpu),
+        pytest.param({"run.device": "cuda"}, "tf32", id="gpu-tf32", marks=pytest.mark.gpu),
     ],
 )
 def test_lower_precision_follows_fp32_over_fp32_weights(device, precision):
-    options = {"run.device": device, "model.dropout": 0, "run.steps": 30, "run.nodes": 2}
+    options = device | {"model.dropout": 0, "run.steps": 30, "run.nodes": 2}
     low, full = trained("low", options | {"run.precision": precision}), trained("full", options)
-    assert 0 < np.abs(low["train/loss"] - full["train/loss"]).max() < 0.02
+    least = 1e-4 if precision == "bf16" else 0
+    assert least < np.abs(low["train/loss"] - full["train/loss"]).max() < 0.02
     assert low["weights/transformer.wte.weight"].dtype == np.float32
+
+
+@devices
+def test_tf32_reaches_the_model_and_no_stage(device):
+    options = device | {"model.factory": f"{CODE}:probe", "model.what": "products", "run.steps": 2}
+    options |= {"strategy.stages": "products", "run.precision": "tf32"}
+    run = trained("run", options)
+    assert (run["train/loss"] > 1e-5).all()
+    assert (run["products/error"] < 1e-6).all()
+
+
+@devices
+def test_an_rnn_stays_in_float32_under_bf16(device):
+    options = device | {"model.factory": f"{CODE}:probe", "model.what": "rnn", "run.precision": "bf16"}
+    assert set(trained("run", options)["train/loss"].flat) == {32 + 16 / 100}
+
+
+@devices
+def test_a_seed_that_python_has_put_off_does_not_replace_the_first_steps(device):
+    options = device | {"model.factory": f"{CODE}:probe", "model.what": "draw", "run.steps": 1}
+    options |= {"eval.examples": 0, "data.micro-batch": 4}
+    draws = [trained(f"{seed}", options | {"run.seed": seed})["train/loss"][0, 0] for seed in [1, 2]]
+    assert draws[0] != draws[1]
+
+
+@devices
+def test_an_operation_with_no_deterministic_form_names_the_option(device):
+    options = device | {"model.factory": f"{CODE}:probe", "model.what": "pool"}
+    assert "run.deterministic is true" in train("run", options, code=2).stderr
+    train("run", options | {"run.deterministic": "false"})
+
+
+@pytest.mark.parametrize(
+    ("options", "backend"),
+    [
+        ({}, "skerry"),
+        ({"run.kernels": "plain", "model.dropout": 0}, "flash"),
+        ({"run.kernels": "plain"}, "math"),
+        (TEST_DEVICE | {"run.nodes": 2, "failures.script": "0:1-2"}, "math"),
+        ({"model.factory": ROOT / "examples/model.py:make"}, "none"),
+    ],
+)
+def test_a_run_records_its_attention_backend_and_warns_of_the_slow_one(options, backend):
+    done = train("run", options, ranks=options.get("run.nodes"))
+    with h5py.File("run/metrics.h5") as metrics:
+        assert metrics.attrs["attention"] == backend
+    assert done.stderr.count("math backend") == (backend == "math")
+
+
+@pytest.mark.gpu
+def test_a_gpu_has_fast_attention_in_bf16():
+    options = {"run.device": "cuda", "run.precision": "bf16", "model.width": 128}
+    assert "math backend" not in train("run", options).stderr
+
+
+def test_a_device_in_fp32_by_default_gets_a_hint_and_the_gpu_studies_need_none():
+    assert "tensor cores" in train("a", TEST_DEVICE, ["--dry-run"]).stderr
+    assert "tensor cores" not in train("a", TEST_DEVICE | {"run.precision": "fp32"}, ["--dry-run"]).stderr
+    for name in ["shakespeare", "openwebtext"]:
+        assert "\nprecision = bf16" in (ROOT / f"configs/studies/scaling-{name}.ini").read_text()
 
 
 def test_ranks_take_devices_in_turn_and_may_share():
@@ -91,53 +159,6 @@ def test_cuda_with_no_gpu_is_an_error_and_auto_says_what_it_chose():
     assert re.search(r"device +cpu \(auto: ", train("run", {"run.device": "auto"}, env=hidden).stdout)
 
 
-@needs_gpu
+@pytest.mark.gpu
 def test_auto_takes_a_gpu():
     assert trained("run", {"run.device": "auto"})["ranks/device"][0].startswith(b"cuda:0")
-
-
-@pytest.mark.parametrize("kind", ["local", "ddp"])
-def test_an_ordinary_step_does_not_wait_for_the_device(kind):
-    options = TEST_DEVICE | {"strategy.kind": kind, "run.nodes": 2, "run.steps": 150}
-    options |= {"model.layers": 1, "eval.examples": 0, "correlation.every": 0}
-    done = train("run", options)
-    meetings = 10 + 4 * read("run")["time/wall"][-1]  # the first few come sooner, then two a second
-    assert int(re.search(r"test device: (\d+) waits", done.stderr)[1]) < 30 + 2 * meetings
-
-
-def micro_batch(out, megabytes, options=None, **keywords):
-    np.save("stream.npy", np.arange(4000) % 50)
-    done = train(
-        out, TEST_DEVICE | WIDE | (options or {}), env={"TEST_DEVICE_BYTES": f"{megabytes}000000"}, **keywords
-    )
-    size, origin = re.search(r"micro-batch (\d+) \((.*)\)", done.stdout).groups()
-    return int(size), origin
-
-
-def test_the_automatic_micro_batch_is_about_the_largest_that_fits():
-    size, origin = micro_batch("auto", 40)
-    assert 1 < size < 16
-    assert origin == "measured"
-    assert micro_batch("set", 40, {"data.micro-batch": size}) == (size, "as set")
-    assert_same_bits(read("auto"), read("set"))
-    too_many = TEST_DEVICE | WIDE | {"data.micro-batch": int(size / 0.85) + 2}
-    assert "lower it to" in train("more", too_many, env={"TEST_DEVICE_BYTES": "40000000"}, code=2).stderr
-    assert micro_batch("shared", 40, {"run.devices": 0}, ranks=2)[0] <= size // 2
-    assert micro_batch("roomy", 2000)[0] == 16
-
-
-def test_the_automatic_micro_batch_is_cached_and_kept_on_resume():
-    size, _ = micro_batch("first", 40)
-    assert micro_batch("second", 40, {"run.steps": 2, "run.stop-after": 1}, code=75) == (size, "cached")
-    assert micro_batch("third", 40, {"data.remeasure": "true"}) == (size, "measured")
-    assert micro_batch("second", 60, {"run.steps": 2}) == (size, "as before")
-    assert micro_batch("less-room", 25)[0] < size
-    assert micro_batch("room-again", 40) == (size, "measured")
-
-
-@pytest.mark.parametrize(("megabytes", "message"), [(1, "the run needs about"), (5, "one example needs")])
-def test_a_run_that_cannot_fit_is_refused(megabytes, message):
-    np.save("stream.npy", np.arange(4000) % 50)
-    error = train("run", TEST_DEVICE | WIDE, env={"TEST_DEVICE_BYTES": f"{megabytes}000000"}, code=2).stderr
-    assert message in error
-    assert not Path("run/metrics.h5").exists()

@@ -1,8 +1,11 @@
 // A stand-in for a GPU, for machines that have none: `--run.plugin libtest_device.so --run.device test`.
 //
 // It computes on the CPU, but is as strict as a GPU. Its pointers fault when the host uses them, its
-// operations refuse CPU tensors, an asynchronous download arrives only when it is waited for, and its memory
-// runs out at TEST_DEVICE_BYTES. At exit it prints how often the host waited for it.
+// operations refuse CPU tensors, its copies complete late (see stream.hpp), and it rounds to TF32 where that
+// is allowed. These variables change it:
+//   TEST_DEVICE_BYTES          its memory
+//   TEST_DEVICE_SKIPS_EVENTS   waiting for an event does nothing, as if the caller had left the wait out
+//   TEST_DEVICE_IS_WRONG       its matrix products are a little off
 
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/EmptyTensor.h>
@@ -15,14 +18,16 @@
 
 #include <bit>
 #include <cstdlib>
-#include <iostream>
 #include <mutex>
+#include <set>
 
 #include "skerry/plugin.hpp"
+#include "stream.hpp"
 
 namespace {
 
 using at::Tensor;
+using namespace test_device;
 
 constexpr auto type = at::kPrivateUse1;
 thread_local c10::DeviceIndex current_index = 0;
@@ -37,10 +42,9 @@ struct Books {
   std::recursive_mutex mutex;
   std::map<const void*, int64_t> device_blocks;
   std::map<const void*, int64_t> pinned_blocks;
-  std::vector<std::pair<Tensor, Tensor>> downloads;
   int64_t in_use = 0;
   int64_t peak = 0;
-  int64_t waits = 0;
+  bool has_context = false;
 };
 
 Books& books() {
@@ -54,10 +58,7 @@ int64_t capacity() {
 }
 
 void wait_for_device() {
-  if (inside_kernel) return;
-  const std::scoped_lock lock(books().mutex);
-  ++books().waits;
-  for (const auto& [to, from] : std::exchange(books().downloads, {})) to.copy_(from);
+  if (!inside_kernel) wait_until(stream_position());
 }
 
 struct DeviceMemory final : c10::DeviceAllocator {
@@ -91,6 +92,7 @@ struct DeviceMemory final : c10::DeviceAllocator {
     return stats;
   }
   std::pair<size_t, size_t> getMemoryInfo(c10::DeviceIndex /*index*/) override {
+    TORCH_CHECK(books().has_context, "the test device's free memory was read before it had made its context");
     return {capacity() - books().in_use, capacity()};
   }
 } device_memory;
@@ -140,10 +142,19 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
   }
   c10::Stream getDefaultStream(at::Device device) const override { return getStream(device); }
   c10::Stream exchangeStream(c10::Stream stream) const override { return stream; }
-  void record(void** /*event*/, const c10::Stream& /*stream*/, c10::DeviceIndex /*index*/,
-              c10::EventFlag /*flag*/) const override {}
-  void block(void* /*event*/, const c10::Stream& /*stream*/) const override {}
-  void synchronizeEvent(void* /*event*/) const override { wait_for_device(); }
+  void record(void** event, const c10::Stream& /*stream*/, c10::DeviceIndex /*index*/,
+              c10::EventFlag /*flag*/) const override {
+    if (*event == nullptr) *event = new int64_t;
+    *static_cast<int64_t*>(*event) = stream_position();
+  }
+  void destroyEvent(void* event, c10::DeviceIndex /*index*/) const noexcept override {
+    delete static_cast<int64_t*>(event);
+  }
+  void block(void* /*event*/, const c10::Stream& /*stream*/) const override {}  // there is only one stream
+  void synchronizeEvent(void* event) const override {
+    if (event != nullptr && std::getenv("TEST_DEVICE_SKIPS_EVENTS") == nullptr)
+      wait_until(*static_cast<int64_t*>(event));
+  }
   void synchronizeStream(const c10::Stream& /*stream*/) const override { wait_for_device(); }
 };
 
@@ -186,9 +197,10 @@ Tensor copy_from(const Tensor& from, const Tensor& to, bool non_blocking) {
   const Tensor& host = from.is_cpu() ? from : to;
   const bool is_asynchronous = non_blocking && host.is_cpu() && host.is_pinned();
   if (is_asynchronous && to.is_cpu()) {
-    books().downloads.emplace_back(to, on_host(from).clone());
+    queue_download(to, on_host(from));
     return to;
   }
+  if (is_asynchronous) queue_upload(from);
   if (host.is_cpu() && !is_asynchronous) wait_for_device();
   on_host(to).copy_(on_host(from));
   return to;
@@ -198,20 +210,52 @@ Tensor copy_from_and_resize(const Tensor& from, const Tensor& to) {
   return copy_from(from, resize_empty(to, from.sizes(), {}), false);
 }
 
+// The host must wait for a number, and for a result whose shape depends on the values.
+bool needs_wait(const c10::OperatorHandle& op, at::ArrayRef<c10::IValue> arguments) {
+  if (op.schema().name() == "aten::index") {
+    return std::ranges::any_of(arguments[1].toListRef(), [](const c10::IValue& index) {
+      return index.isTensor() && index.toTensor().defined() && index.toTensor().scalar_type() == at::kBool;
+    });
+  }
+  const auto& results = op.schema().returns();
+  return op.hasTag(at::Tag::dynamic_output_shape) ||
+         (!results.empty() && results[0].type()->kind() != c10::TypeKind::TensorType &&
+          results[0].type()->kind() != c10::TypeKind::ListType);
+}
+
+// TF32 keeps 10 bits of each factor of a matrix product.
+void round_factors(const c10::OperatorHandle& op, c10::IValue* arguments) {
+  static const std::map<std::string, int> first_factor{
+      {"aten::mm", 0}, {"aten::bmm", 0}, {"aten::addmm", 1}, {"aten::baddbmm", 1}};
+  const auto product = first_factor.find(op.schema().name());
+  if (product == first_factor.end()) return;
+  const bool is_wrong = std::getenv("TEST_DEVICE_IS_WRONG") != nullptr;
+  if (!is_wrong && !at::globalContext().allowTF32CuBLAS()) return;
+  for (c10::IValue& argument : std::span(arguments + product->second, 2)) {
+    if (argument.toTensor().scalar_type() != at::kFloat) continue;
+    const Tensor rounded = at::empty(argument.toTensor().sizes(), argument.toTensor().options());
+    on_host(rounded).copy_(on_host(argument.toTensor())).mul_(is_wrong ? 1.05 : 1);
+    on_host(rounded).view(at::kInt).add_(0x1000).bitwise_and_(~0x1fff);
+    argument = rounded;
+  }
+}
+
 void fallback(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   const auto check = [&](const Tensor& tensor) {
     TORCH_CHECK(!tensor.defined() || !tensor.is_cpu() || tensor.dim() == 0, op.schema().name(),
                 " got tensors on both the test device and the CPU");
   };
-  for (const c10::IValue& argument : torch::jit::last(*stack, op.schema().arguments().size())) {
+  const at::ArrayRef<c10::IValue> arguments = torch::jit::last(*stack, op.schema().arguments().size());
+  for (const c10::IValue& argument : arguments) {
     if (argument.isTensor()) check(argument.toTensor());
     if (argument.isTensorList()) std::ranges::for_each(argument.toTensorVector(), check);
   }
-  const auto& results = op.schema().returns();
-  if (!results.empty() && results[0].type()->kind() != c10::TypeKind::TensorType &&
-      results[0].type()->kind() != c10::TypeKind::ListType) {
-    wait_for_device();  // it gives the host a number
-  }
+  static const std::set<std::string> not_deterministic{"aten::_adaptive_avg_pool2d_backward",
+                                                       "aten::_ctc_loss_backward"};
+  if (not_deterministic.contains(op.schema().name())) at::Context::alertNotDeterministic(op.schema().name());
+  if (needs_wait(op, arguments)) wait_for_device();
+  books().has_context = true;
+  round_factors(op, stack->data() + stack->size() - arguments.size());
   const bool was_inside = std::exchange(inside_kernel, true);
   const auto leave = c10::make_scope_exit([&] { inside_kernel = was_inside; });
   at::native::cpu_fallback(op, stack, /*error_on_views=*/true);
@@ -223,9 +267,6 @@ const struct Installation {
     c10::SetAllocator(type, &device_memory);
     at::RegisterPrivateUse1HooksInterface(new Hooks);
   }
-  Installation(const Installation&) = delete;
-  Installation& operator=(const Installation&) = delete;
-  ~Installation() { std::cerr << skerry::concat("test device: ", books().waits, " waits\n"); }
 } installation;
 
 }  // namespace
@@ -247,8 +288,4 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, library) {
 
 TORCH_LIBRARY_IMPL(_, PrivateUse1, library) {
   library.fallback(torch::CppFunction::makeFromBoxedFunction<&fallback>());
-}
-
-TORCH_LIBRARY_IMPL(_, AutocastPrivateUse1, library) {
-  library.fallback(torch::CppFunction::makeFallthrough());
 }
