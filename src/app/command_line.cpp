@@ -87,6 +87,7 @@ Usage:
   skerry retime RUN [NETWORK.ini ...] [--network.key VALUE ...] [--run.out FOLDER]
   skerry sample RUN --prompt TEXT [--sample.key VALUE ...]
   mpirun -np 4 skerry check [CONFIG.ini ...] [--section.key VALUE ...]
+  mpirun -np K skerry doctor [--run.device DEVICE] [--run.devices LIST]
   skerry list [--markdown] [--run.plugin FILE]
 
   train   runs, or resumes, the run that the options describe
@@ -94,6 +95,7 @@ Usage:
   retime  gives a run's simulated times on another network, with no training
   sample  writes text with a finished run's model
   check   tests that a strategy gives the same bits on any rank count and across a resume
+  doctor  tests this installation on these hosts and devices, in about a minute
   list    shows the strategies, stages, optimizers, codecs and models, and their options
 
 --section.key is the key under [section] in a config. A later config overrides an earlier one, and the

@@ -14,6 +14,7 @@
 #include "base/strings.hpp"
 #include "comm/mpi_session.hpp"
 #include "commands/conformance.hpp"
+#include "commands/doctor.hpp"
 #include "commands/retime.hpp"
 #include "commands/sample.hpp"
 #include "engine/stop_request.hpp"
@@ -60,7 +61,7 @@ Log::Style log_style(const LaunchSettings& launch, const World& world) {
 }
 
 void require_valid_command(const CommandLine& line) {
-  const std::vector<std::string> commands{"train", "sweep", "retime", "sample", "check", "list"};
+  const std::vector<std::string> commands{"train", "sweep", "retime", "sample", "check", "doctor", "list"};
   if (line.command.empty()) throw InputError("no command was given\n\n", usage());
   if (std::ranges::find(commands, line.command) == commands.end()) {
     throw InputError("the command must be one of ", join(commands), ", got '", line.command, "'",
@@ -80,7 +81,8 @@ void require_valid_command(const CommandLine& line) {
 
 bool needs_ranks(const CommandLine& line) {
   return !line.help && !line.version && !line.list &&
-         (line.command == "train" || line.command == "sweep" || line.command == "check");
+         (line.command == "train" || line.command == "sweep" || line.command == "check" ||
+          line.command == "doctor");
 }
 
 void run_alone(const CommandLine& line) {
@@ -111,6 +113,13 @@ void run_alone(const CommandLine& line) {
 }
 
 ExitCode run_on_ranks(const CommandLine& line, const World& world) {
+  if (line.command == "doctor") {
+    if (!line.files.empty())
+      throw InputError("doctor takes no config; give it options such as --run.device cuda");
+    Log log(launcher_task() == 0 ? Log::Style::lines : Log::Style::silent);
+    launch(line.settings);
+    return doctor(line.settings, world, log) ? ExitCode::finished : ExitCode::failed;
+  }
   require_whole_world(world.size());
   // Rank 0 reads the files, so that all ranks get the same text, even from a pipe.
   const auto read = [&](const fs::path& file) { return world.from_root([&] { return read_file(file); }); };

@@ -7,12 +7,15 @@
 namespace skerry {
 namespace {
 
-PythonBridge* start_bridge() {
+std::filesystem::path bridge_library() {
   Dl_info self{};
   ::dladdr(reinterpret_cast<void*>(&python_bridge), &self);
-  const auto folder = std::filesystem::absolute(self.dli_fname).parent_path() / "skerry";
-  const auto library = folder / "libskerry-python.so";
-  if (!std::filesystem::exists(library)) {
+  return std::filesystem::absolute(self.dli_fname).parent_path() / "skerry/libskerry-python.so";
+}
+
+PythonBridge* start_bridge() {
+  const auto library = bridge_library();
+  if (!has_python_bridge()) {
     throw InputError(
         "this needs Python, and Skerry was built without it; build it again with -DSKERRY_PYTHON=ON");
   }
@@ -20,10 +23,12 @@ PythonBridge* start_bridge() {
   void* handle = ::dlopen(library.c_str(), RTLD_NOW | RTLD_GLOBAL);
   void* entry = handle == nullptr ? nullptr : ::dlsym(handle, "skerry_start_python");
   if (entry == nullptr) throw InputError("cannot load the Python bridge: ", ::dlerror());
-  return reinterpret_cast<PythonBridge* (*)(const char*)>(entry)(folder.c_str());
+  return reinterpret_cast<PythonBridge* (*)(const char*)>(entry)(library.parent_path().c_str());
 }
 
 }  // namespace
+
+bool has_python_bridge() { return std::filesystem::exists(bridge_library()); }
 
 PythonBridge& python_bridge() {
   static PythonBridge* const bridge = start_bridge();

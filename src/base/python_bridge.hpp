@@ -29,6 +29,8 @@ class PythonBridge {
   virtual std::string decode(const std::string& tokenizer, const std::vector<int64_t>& tokens) = 0;
 };
 
+bool has_python_bridge();
+
 /// Starts Python the first time. Throws InputError if this build has no bridge.
 PythonBridge& python_bridge();
 

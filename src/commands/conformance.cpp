@@ -1,51 +1,20 @@
 #include "commands/conformance.hpp"
 
-#include <c10/util/ScopeExit.h>
-
 #include <algorithm>
-#include <cstdlib>
-#include <cstring>
 
-#include "base/packet.hpp"
-#include "engine/run_folder.hpp"
-#include "engine/train.hpp"
-#include "io/checkpoint_store.hpp"
-#include "io/metrics.hpp"
+#include "commands/scratch_runs.hpp"
 #include "network/transfer.hpp"
 #include "plan/plan.hpp"
 
 namespace skerry {
 namespace {
 
-using Values = std::map<std::string, std::string>;
-
-Config with(Config config, const Values& values) {
-  Config later;
-  for (const auto& [key, text] : values) later[key] = {text};
-  overlay(config, later);
-  return config;
-}
-
-// In the working directory, which all hosts share, unlike /tmp.
-std::string make_scratch() {
-  std::string folder = (fs::current_path() / "skerry-check-XXXXXX").string();
-  if (::mkdtemp(folder.data()) == nullptr) {
-    throw InputError("cannot make a folder in ", fs::current_path(), ": ", std::strerror(errno),
-                     "; run this elsewhere");
-  }
-  std::string text(4000, ' ');
-  for (size_t i = 0; i < text.size(); ++i)
-    text[i] = static_cast<char>('a' + Key(0).below(static_cast<int64_t>(i % 7 + 3), i));
-  write_atomically(fs::path(folder) / "text.txt", text);
-  return folder;
-}
-
-Config complete(const Config& given, const fs::path& scratch) {
+Config complete(const Config& given, const fs::path& text) {
   Values defaults{{"run.steps", "12"}, {"run.nodes", "4"},        {"network.jitter", "0.1"},
                   {"data.batch", "5"}, {"data.micro-batch", "3"}, {"eval.examples", "5"},
                   {"eval.every", "5"}, {"correlation.every", "4"}};
   if (!given.contains("data.train") && !given.contains("data.factory") && !given.contains("data.kind")) {
-    defaults.insert({{"data.train", (scratch / "text.txt").string()}, {"model.context", "8"}});
+    defaults.insert({{"data.train", text.string()}, {"model.context", "8"}});
   }
   if (!given.contains("run.nodes") && !given.contains("failures.rate"))
     defaults["failures.script"] = "1:3-5, 0:7-8, 3:8-9";
@@ -62,8 +31,8 @@ Config complete(const Config& given, const fs::path& scratch) {
 // Every run here is planned one step longer than it goes, so that it ends in a checkpoint of its whole state.
 class Driver {
  public:
-  Driver(const Config& config, fs::path scratch, const World& world, Log& log)
-      : scratch_(std::move(scratch)), world_(&world), log_(&log) {
+  Driver(const Config& config, const ScratchRuns& runs, const World& world, Log& log)
+      : runs_(&runs), world_(&world), log_(&log) {
     const Plan plan(config, world);
     steps_ = plan.steps;
     config_ =
@@ -90,16 +59,13 @@ class Driver {
 
  private:
   void run(const std::string& name, int ranks, int64_t stop_after, Values changes = {}) const {
-    changes.insert({{"run.out", (scratch_ / name).string()}, {"run.stop-after", concat(stop_after)}});
-    Log quiet(Log::Style::silent);
-    world_->on_first(ranks, [&](const World& part) {
-      return pack(train(with(config_, changes), TrainMode::resume, part, quiet));
-    });
+    changes["run.stop-after"] = concat(stop_after);
+    runs_->train(name, with(config_, changes), ranks);
   }
 
   void warn_if_silent() const {
     if (!world_->is_root()) return;
-    const Metrics metrics = read_metrics(scratch_ / "reference" / metrics_file);
+    const Metrics metrics = runs_->metrics("reference");
     const auto is_fetch = [](double pattern) { return pattern == static_cast<int>(Pattern::fetch); };
     if (std::ranges::all_of(metrics.values("trace/pattern"), is_fetch)) {
       log_->warn(concat("no node communicated in these ", steps_,
@@ -107,32 +73,15 @@ class Driver {
     }
   }
 
-  std::string first_difference(const std::string& name, bool measurements) const {
-    const Metrics found = read_metrics(scratch_ / name / metrics_file);
-    for (const auto& [path, column] : read_metrics(scratch_ / "reference" / metrics_file).columns) {
-      const bool is_measurement =
-          path.starts_with("eval/") || path.starts_with("correlation/") || path.starts_with("merge/");
-      if (path == "time/wall" || (is_measurement && !measurements)) continue;
-      if (!found.columns.contains(path) || pack(column.values) != pack(found.values(path))) return path;
-    }
-    const auto state_of = [&](const std::string& run) {
-      return CheckpointStore(scratch_ / run / checkpoints_folder).manifest(steps_);
-    };
-    const auto state = state_of(name);
-    for (const auto& [file, sum] : state_of("reference")) {
-      if (file != metrics_file && state.at(file) != sum) return "the state in " + file;
-    }
-    return "";
-  }
-
   void compare(const std::string& name, const std::string& claim, bool measurements = true) {
-    const std::string difference = world_->from_root([&] { return first_difference(name, measurements); });
+    const std::string difference =
+        world_->from_root([&] { return runs_->first_difference("reference", name, measurements); });
     all_held_ = all_held_ && difference.empty();
     log_->line(difference.empty() ? "ok      " + claim
                                   : concat("FAILED  ", claim, ": ", difference, " differs"));
   }
 
-  fs::path scratch_;
+  const ScratchRuns* runs_;
   const World* world_;
   Log* log_;
   Config config_;
@@ -143,13 +92,9 @@ class Driver {
 }  // namespace
 
 bool check_conformance(const Config& config, const World& world, Log& log) {
-  const fs::path scratch = world.from_root(make_scratch);
-  const auto clean_up = c10::make_scope_exit([&] {
-    std::error_code ignored;
-    if (world.is_root()) fs::remove_all(scratch, ignored);
-  });
+  const ScratchRuns runs(world);
   bool all_held = false;
-  world.together([&] { all_held = Driver(complete(config, scratch), scratch, world, log).check_all(); });
+  world.together([&] { all_held = Driver(complete(config, runs.text()), runs, world, log).check_all(); });
   return all_held;
 }
 

@@ -116,6 +116,13 @@ def test_slurm_gpu_scripts_start_a_rank_for_each_gpu_and_insist_on_one(script):
     assert "run.device is cuda, but" in log
 
 
+def test_slurm_job_runs_doctor():
+    job = call(["sbatch", "--parsable", ROOT / "jobs/cpu.sbatch", "--doctor"]).stdout.strip()
+    code, restarts, log = finish(job)
+    assert (code, restarts) == ("0:0", 0), log
+    assert "one MPI world: 2 ranks" in log
+
+
 def submit_array(*flags):
     script = ROOT / "jobs/cpu.sbatch"
     arguments = ["skerry-array", "--parsable", *flags, script, "study.ini", "--run.out", OUT]

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "base/config.hpp"
+#include "base/log.hpp"
+#include "comm/world.hpp"
+
+namespace skerry {
+
+/// Tests this installation on these ranks and their devices. Logs a line for each check, and a remedy for
+/// each that fails, and returns whether all held. All ranks call this. Throws InputError for options that are
+/// not about the launch.
+bool doctor(const Config& config, const World& world, Log& log);
+
+}  // namespace skerry
