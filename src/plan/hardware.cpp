@@ -2,6 +2,7 @@
 
 #include <ATen/Parallel.h>
 #include <ATen/Version.h>
+#include <c10/core/AutogradState.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
 #include <sched.h>
 
@@ -127,6 +128,8 @@ void activate(const Hardware& hardware, const RunSettings& run, int64_t threads,
   }
   if (run.deterministic) ::setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8", 0);
   context.setDeterministicFillUninitializedMemory(false);
+  // Autograd's threads for devices cannot be started again once Python has brought its own engine.
+  c10::AutogradState::get_tls_state().set_multithreading_enabled(false);
   allow_tf32(false);
   if (hardware.device.is_cuda()) preload_nvrtc();
   context.lazyInitDevice(hardware.device.type());

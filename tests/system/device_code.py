@@ -1,11 +1,16 @@
 """Models and a stage that show how a device is set up, for the tests of devices."""
 
+import ctypes
+import os
 import sys
 import types
 
 import torch
 from skerry_plugin import stage
 from torch import nn
+
+if "STAND_IN" in os.environ:  # for a run that has this file as its one plug-in
+    ctypes.CDLL(os.environ["STAND_IN"])
 
 # Like torch.cuda, this module of the stand-in applies a seed only when Python first uses the device.
 stand_in = sys.modules.setdefault("torch.test", types.ModuleType("torch.test"))

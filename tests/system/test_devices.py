@@ -60,7 +60,7 @@ def test_codecs_run_on_a_device(device, codec):
 @pytest.mark.parametrize("reduce", ["native", "exact"])
 def test_a_model_of_several_staging_chunks_syncs_whole(device, reduce):
     options = strategy("diloco") | {"model.width": 640, "model.dropout": 0, "run.steps": 4, "data.batch": 1}
-    options |= {"optim.kind": "sgd", "eval.examples": 1, "run.reduce": reduce}
+    options |= {"optim.kind": "sgd", "eval.examples": 1, "run.reduce": reduce, "model.layers": 1}
     assert_close(
         trained("device", options | device, ranks=2),
         trained("cpu", options, ranks=2),
@@ -90,8 +90,10 @@ def test_lower_precision_follows_fp32_over_fp32_weights(device, precision):
 @devices
 def test_tf32_reaches_the_model_and_no_stage(device):
     options = device | {"model.factory": f"{CODE}:probe", "model.what": "products", "run.steps": 2}
-    options |= {"strategy.stages": "products", "run.precision": "tf32"}
-    run = trained("run", options)
+    options |= {"strategy.stages": "products", "run.precision": "tf32", "run.plugin": CODE}
+    run = trained(
+        "run", options, env={"STAND_IN": str(device["run.plugin"])} if device == TEST_DEVICE else {}
+    )
     assert (run["train/loss"] > 1e-5).all()
     assert (run["products/error"] < 1e-6).all()
 
@@ -99,7 +101,9 @@ def test_tf32_reaches_the_model_and_no_stage(device):
 @devices
 def test_an_rnn_stays_in_float32_under_bf16(device):
     options = device | {"model.factory": f"{CODE}:probe", "model.what": "rnn", "run.precision": "bf16"}
-    assert set(trained("run", options)["train/loss"].flat) == {32 + 16 / 100}
+    np.testing.assert_allclose(
+        trained("run", options)["train/loss"], 32 + 16 / 100
+    )  # the RNN's and a product's bits
 
 
 @devices

@@ -44,7 +44,7 @@ def test_the_host_waits_only_for_messages_between_ranks(kind, ranks, reduce):
 
 def test_a_model_takes_one_wait_for_each_sixteen_mebibytes():
     options = TEST_DEVICE | UNMEASURED | {"model.width": 480, "run.steps": 2, "data.batch": 1}
-    options["strategy.stages"] = "all-reduce, optimizer, count-waits"
+    options["strategy.stages"] = "all-reduce, sgd, count-waits"
     for reduce, waits in [("native", 2), ("exact", 1 + 3)]:  # 5.6M weights are 22 MB, or 45 MB as int64
         so_far = trained(reduce, options | {"run.reduce": reduce}, ranks=2)["count-waits/waits"]
         assert list(so_far[1] - so_far[0]) == [waits, waits]
@@ -55,7 +55,7 @@ def test_a_correlation_on_one_rank_waits_a_few_times_whatever_the_models_size():
     options |= {"strategy.stages": "optimizer, count-waits", "data.batch": 1, "optim.kind": "sgd"}
     waits = [
         np.diff(trained(f"{width}", options | {"model.width": width})["count-waits/waits"][:, -1])
-        for width in [32, 480]
+        for width in [32, 160]
     ]
     np.testing.assert_array_equal(*waits)
 

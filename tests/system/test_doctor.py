@@ -33,8 +33,13 @@ def test_doctor_passes_on_the_cpu_and_reports_hosts_devices_and_the_network():
 
 
 def test_doctor_tries_every_precision_and_a_device_aware_mpi():
-    report = doctor(TEST_DEVICE, ranks=2, env={"LD_PRELOAD": str(LIBRARIES / "libtest_aware_mpi.so")})
-    for subject in ["fp32", "tf32", "bf16", "CUDA-aware"]:
+    # PyTorch wants a module for each kind of device, and the stand-in has none.
+    Path("sitecustomize.py").write_text(
+        "import sys, types\nsys.modules['torch.test'] = types.ModuleType('test')"
+    )
+    env = {"LD_PRELOAD": str(LIBRARIES / "libtest_aware_mpi.so"), "PYTHONPATH": str(Path.cwd())}
+    report = doctor(TEST_DEVICE, ranks=2, env=env)
+    for subject in ["fp32", "tf32", "bf16", "Python", "CUDA-aware"]:
         assert subject in claims(report, "ok")
 
 
