@@ -5,43 +5,45 @@ careful user's version: one flat buffer a sync, point-to-point islands, fused Ad
 """
 
 import argparse
+import json
+import os
 import random
 import tempfile
 import time
 from collections.abc import Callable
-from dataclasses import replace
 
 import torch
 import torch.distributed as dist
 import torch.nn.functional as F
 from torch import Tensor, nn
-from workloads import DILOCO_EVERY, HEADS, LAYERS, UNTIMED_STEPS, VOCAB, WIDTH, WORKLOADS, Workload
+from workloads import DILOCO_EVERY, PRESETS, WORKLOADS, Workload
 
 
 class Gpt(nn.Module):
     def __init__(self, workload: Workload) -> None:
         super().__init__()
         self.rate = workload.dropout
-        self.table = nn.Embedding(VOCAB, WIDTH)
-        self.places = nn.Embedding(workload.context, WIDTH)
+        self.layers, self.heads, width = PRESETS[workload.preset]
+        self.table = nn.Embedding(workload.vocab, width)
+        self.places = nn.Embedding(workload.context, width)
         for embedding in (self.table, self.places):
             nn.init.normal_(embedding.weight, std=0.02)
-        sizes = [(WIDTH, 3 * WIDTH), (WIDTH, WIDTH), (WIDTH, 4 * WIDTH), (4 * WIDTH, WIDTH)]
-        self.linears = nn.ModuleList(nn.Linear(*size) for size in sizes * LAYERS)
-        self.norms = nn.ModuleList(nn.LayerNorm(WIDTH) for _ in range(2 * LAYERS + 1))
+        sizes = [(width, 3 * width), (width, width), (width, 4 * width), (4 * width, width)]
+        self.linears = nn.ModuleList(nn.Linear(*size) for size in sizes * self.layers)
+        self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in range(2 * self.layers + 1))
 
     def forward(self, batch: tuple[Tensor, Tensor]) -> Tensor:
         inputs, targets = batch
         linears, norms = iter(self.linears), iter(self.norms)
         x = F.dropout(self.table(inputs) + self.places.weight, self.rate)
-        for _ in range(LAYERS):
-            qkv = next(linears)(next(norms)(x)).view(*inputs.shape, 3 * HEADS, -1).transpose(1, 2)
-            q, k, v = qkv.split(HEADS, dim=1)
+        for _ in range(self.layers):
+            qkv = next(linears)(next(norms)(x)).view(*inputs.shape, 3 * self.heads, -1).transpose(1, 2)
+            q, k, v = qkv.split(self.heads, dim=1)
             heard = F.scaled_dot_product_attention(q, k, v, dropout_p=self.rate, is_causal=True)
             x = x + F.dropout(next(linears)(heard.transpose(1, 2).reshape(x.shape)), self.rate)
             hidden = F.gelu(next(linears)(next(norms)(x)))
             x = x + F.dropout(next(linears)(hidden), self.rate)
-        return F.cross_entropy(F.linear(next(norms)(x), self.table.weight).view(-1, VOCAB), targets.flatten())
+        return F.cross_entropy(F.linear(next(norms)(x), self.table.weight).flatten(0, 1), targets.flatten())
 
 
 def make() -> Gpt:
@@ -81,19 +83,22 @@ def sync(tensors: list[Tensor], average: Callable[[Tensor], None], tuned: bool) 
     torch._foreach_copy_([tensor.view(-1) for tensor in tensors], pieces)
 
 
-def train(node: int, workload: Workload, device_type: str, tuned: bool, store: str) -> None:
+def train(
+    node: int, workload: Workload, device_type: str, most_gpus: int, tuned: bool, compiled: bool, store: str
+) -> None:
     torch.set_num_threads(1)
-    gpus = torch.cuda.device_count() if device_type == "cuda" else 0
+    gpus = min(torch.cuda.device_count(), most_gpus) if device_type == "cuda" else 0
     device = torch.device("cuda", node % gpus) if gpus else torch.device("cpu")
     if gpus:
         torch.cuda.set_device(device)
     # NCCL needs a GPU for each process, and Gloo sends point to point only from the host.
-    backend = "nccl" if gpus >= workload.nodes else "gloo"
+    backend = "nccl" if 1 < workload.nodes <= gpus else "gloo"
     pairs_directly = tuned and (backend == "nccl" or not gpus)
     dist.init_process_group(backend, init_method=f"file://{store}", rank=node, world_size=workload.nodes)
 
     torch.manual_seed(1)
     model = Gpt(workload).to(device)
+    forward = torch.compile(model, fullgraph=True) if compiled else model
     torch.manual_seed(2 + node)
     weights = [parameter.detach() for parameter in model.parameters()]
     masters = [weight.clone() for weight in weights]
@@ -101,9 +106,11 @@ def train(node: int, workload: Workload, device_type: str, tuned: bool, store: s
     outer = torch.optim.SGD(masters, lr=0.7, momentum=0.9, nesterov=True)
 
     def take_step(step: int) -> None:
-        tokens = torch.randint(VOCAB, (workload.batch, workload.context + 1), device=device)
+        tokens = torch.randint(workload.vocab, (workload.batch, workload.context + 1), device=device)
         inner.zero_grad()
-        model((tokens[:, :-1], tokens[:, 1:])).backward()
+        with torch.autocast(device_type, torch.bfloat16, enabled=workload.precision == "bf16"):
+            loss = forward((tokens[:, :-1], tokens[:, 1:]))
+        loss.backward()
         if workload.strategy == "ddp":
             sync([p.grad for p in model.parameters() if p.grad is not None], average_all, tuned)
         nn.utils.clip_grad_norm_(model.parameters(), 1)
@@ -130,8 +137,8 @@ def train(node: int, workload: Workload, device_type: str, tuned: bool, store: s
         dist.barrier()
         return (time.perf_counter() - start) / len(steps)
 
-    run(range(1, UNTIMED_STEPS + 1))
-    seconds = run(range(UNTIMED_STEPS + 1, workload.steps + 1))
+    run(range(1, workload.untimed_steps + 1))
+    seconds = run(range(workload.untimed_steps + 1, workload.steps + 1))
     if node == 0:
         print(seconds)
     dist.destroy_process_group()
@@ -139,16 +146,27 @@ def train(node: int, workload: Workload, device_type: str, tuned: bool, store: s
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workload", choices=WORKLOADS)
+    parser.add_argument("workload", type=json.loads, help="the fields of a Workload, as JSON")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--one-gpu", action="store_true", help="put all nodes on the first GPU")
     parser.add_argument("--tuned", action="store_true")
-    parser.add_argument("--local", action="store_true", help="never sync")
+    parser.add_argument("--compile", action="store_true")
     arguments = parser.parse_args()
-    workload = WORKLOADS[arguments.workload]
-    if arguments.local:
-        workload = replace(workload, strategy="local")
+    workload = Workload(**arguments.workload)
+    if arguments.device == "cuda" and not torch.cuda.is_available():
+        parser.error("there is no GPU")
+    # Gloo would listen at the address of the host's name, which a host with no network may lack.
+    os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
     with tempfile.TemporaryDirectory() as folder:
-        settings = (workload, arguments.device, arguments.tuned, f"{folder}/store")
+        most_gpus = 1 if arguments.one_gpu else workload.nodes
+        settings = (
+            workload,
+            arguments.device,
+            most_gpus,
+            arguments.tuned,
+            arguments.compile,
+            f"{folder}/store",
+        )
         torch.multiprocessing.start_processes(train, settings, workload.nodes)  # type: ignore[attr-defined,no-untyped-call]
 
 

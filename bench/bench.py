@@ -2,6 +2,7 @@
 
 import argparse
 import shutil
+import sys
 import tempfile
 from collections.abc import Callable
 from dataclasses import replace
@@ -9,20 +10,12 @@ from pathlib import Path
 from statistics import median
 
 import numpy as np
-from measure import HERE, MPIRUN, RANKS, Skerry, launch, python
-from workloads import WORKLOADS
+import one_gpu
+from markdown_table import header, row
+from measure import HERE, RANKS, JobError, Skerry, launch, mpirun, python, pytorch
+from workloads import TARGETS, WORKLOADS
 
 SMALL = WORKLOADS["small"]
-
-
-def row(*cells: str) -> None:
-    print("| " + " | ".join(cells) + " |", flush=True)
-
-
-def header(*cells: str) -> None:
-    print()
-    row(*cells)
-    print("|---" * len(cells) + "|")
 
 
 def milliseconds(seconds: float) -> str:
@@ -34,17 +27,16 @@ def compare(name: str, skerry: Skerry, repeats: int, sgemm_rate: float) -> None:
     times, peaks = [], []
     for _ in range(repeats):
         own = skerry.train(workload)
-        others = [
-            python("baseline.py", name, "--device", skerry.device, *flags) for flags in ([], ["--tuned"])
-        ]
-        times.append([own.mean_step, *(float(job.output.split()[-1]) for job in others)])
-        peaks.append([own.job.peak_bytes, others[0].peak_bytes])
+        plain, plain_job = pytorch(workload, skerry.device)
+        tuned, _ = pytorch(workload, skerry.device, "--tuned")
+        times.append([own.mean_step, plain, tuned])
+        peaks.append([own.job.peak_bytes, plain_job.peak_bytes])
     step = np.median(times, axis=0)
     ratios = np.median([[plain / own, tuned / own] for own, plain, tuned in times], axis=0)
     row(
         name,
         *map(milliseconds, step),
-        *(f"{ratio:.2f}x ({target:g}x)" for ratio, target in zip(ratios, workload.targets, strict=True)),
+        *(f"{ratio:.2f}x ({target:g}x)" for ratio, target in zip(ratios, TARGETS[name], strict=True)),
         ", ".join(f"{peak / 1e6:,.0f} MB" for peak in np.max(peaks, axis=0)),
         f"{workload.flops / RANKS / step[0] / sgemm_rate:.0%}",
     )
@@ -74,7 +66,7 @@ def large_sync(skerry: Skerry, repeats: int) -> None:
         training = skerry.train(replace(SMALL, batch=1, context=8, steps=32), model)
         weights = training.job.output.split(" parameters")[0].split()[-1].replace(",", "")
         syncs.append(float(np.median(training.step_seconds[3::2] - training.step_seconds[2::2])))
-        ratios.append(syncs[-1] / float(launch([*MPIRUN, "skerry-bare-sync", weights]).output))
+        ratios.append(syncs[-1] / float(launch([*mpirun(), "skerry-bare-sync", weights]).output))
     row(
         "A DiLoCo sync of 25M weights, over bare MPI",
         f"{median(ratios):.2f}x ({milliseconds(median(syncs))})",
@@ -110,9 +102,7 @@ def python_model(skerry: Skerry, repeats: int) -> None:
     module: dict[str, object] = {"model.factory": f"{HERE}/baseline.py:make", "model.dropout": None}
     ratios = []
     for _ in range(repeats):
-        loop = float(
-            python("baseline.py", "small", "--device", skerry.device, "--tuned", "--local").output.split()[-1]
-        )
+        loop, _ = pytorch(local, skerry.device, "--tuned")
         ratios.append(skerry.train(local, module).mean_step / loop)
     row("A `small` step with a Python model, over its plain loop", f"{median(ratios):.2f}x", "1.05x")
 
@@ -127,40 +117,48 @@ OTHERS: dict[str, Callable[[Skerry, int], None]] = {
 }
 
 
-def main() -> None:
-    everything = [*WORKLOADS, *OTHERS]
-    parser = argparse.ArgumentParser(prog="bench/run", description="Times Skerry against PyTorch.")
-    parser.add_argument("names", nargs="*", choices=everything, help="what to measure; by default all")
-    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
-    parser.add_argument("--repeats", type=int, default=3, help="paired runs for each median")
-    arguments = parser.parse_args()
-    if arguments.repeats < 1:
-        parser.error("--repeats must be at least 1")
-    names = arguments.names or everything
+def two_ranks(names: list[str], skerry: Skerry, repeats: int) -> None:
+    skerry.train(replace(SMALL, steps=1))  # fails early where the device is missing
+    if workloads := [name for name in names if name in WORKLOADS]:
+        rate = float(python("sgemm_rate.py", skerry.device).output)
+        print(f"\nPyTorch's sgemm on one core or GPU: {rate / 1e9:,.0f} GFLOP/s")
+        speed_ups = ["Over plain (target)", "Over tuned (target)"]
+        header(
+            "Workload", "Skerry", "Plain", "Tuned", *speed_ups, "Peak memory: Skerry, plain", "Share of sgemm"
+        )
+        for name in workloads:
+            compare(name, skerry, repeats, rate)
+    if others := [name for name in names if name in OTHERS]:
+        header("Measure", "Found", "Target: at most")
+        for name in others:
+            OTHERS[name](skerry, repeats)
 
+
+def main() -> int:
+    on_any_device = [*WORKLOADS, *OTHERS]
+    everything = [*on_any_device, *one_gpu.COMPARISONS]
+    parser = argparse.ArgumentParser(prog="bench/run", description="Times Skerry against PyTorch.")
+    parser.add_argument(
+        "names", nargs="*", choices=everything, help="what to measure; by default all that suit the device"
+    )
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--repeats", type=one_gpu.positive, default=3, help="paired runs for each median")
+    one_gpu.add_options(parser)
+    arguments = parser.parse_args()
+    names = arguments.names or (everything if arguments.device == "cuda" else on_any_device)
+
+    complete = True
     with tempfile.TemporaryDirectory() as scratch:
         skerry = Skerry(Path(scratch), arguments.device)
-        skerry.train(replace(SMALL, steps=1))  # fails early where the device is missing
-        if workloads := [name for name in names if name in WORKLOADS]:
-            rate = float(python("sgemm_rate.py", arguments.device).output)
-            print(f"PyTorch's sgemm on one core or GPU: {rate / 1e9:,.0f} GFLOP/s")
-            speed_ups = ["Over plain (target)", "Over tuned (target)"]
-            header(
-                "Workload",
-                "Skerry",
-                "Plain",
-                "Tuned",
-                *speed_ups,
-                "Peak memory: Skerry, plain",
-                "Share of sgemm",
-            )
-            for name in workloads:
-                compare(name, skerry, arguments.repeats, rate)
-        if others := [name for name in names if name in OTHERS]:
-            header("Measure", "Found", "Target: at most")
-            for name in others:
-                OTHERS[name](skerry, arguments.repeats)
+        if chosen := [name for name in names if name in one_gpu.COMPARISONS]:
+            complete = one_gpu.print_table(chosen, skerry, arguments)
+        if chosen := [name for name in names if name in on_any_device]:
+            try:
+                two_ranks(chosen, skerry, arguments.repeats)
+            except JobError as error:
+                sys.exit(f"error: {error}")
+    return 0 if complete else 1
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

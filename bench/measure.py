@@ -1,20 +1,28 @@
 """Launches one job and times it. This process stays small, because children inherit its peak memory."""
 
+import json
 import os
 import subprocess
 import sys
 import time
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import h5py
 import numpy as np
 from numpy.typing import NDArray
-from workloads import DILOCO_EVERY, UNTIMED_STEPS, VOCAB, Workload
+from workloads import DILOCO_EVERY, Workload
 
 HERE = Path(__file__).resolve().parent
 RANKS = 2
-MPIRUN = ["mpirun", "--oversubscribe", "-np", str(RANKS)]
+
+
+class JobError(Exception):
+    pass
+
+
+def mpirun(ranks: int = RANKS) -> list[str]:
+    return ["mpirun", "--oversubscribe", "-np", str(ranks)]
 
 
 @dataclass
@@ -31,7 +39,7 @@ def launch(command: list[str]) -> Job:
         output = process.stdout.read()
         _, status, usage = os.wait4(process.pid, 0)
     if status != 0:
-        sys.exit(f"error: this failed: {' '.join(command)}")
+        raise JobError(f"this failed: {' '.join(command)}")
     return Job(output, time.perf_counter() - start, usage.ru_maxrss * 1024.0)
 
 
@@ -39,35 +47,48 @@ def python(script: str, *arguments: str) -> Job:
     return launch([sys.executable, str(HERE / script), *arguments])
 
 
+def pytorch(workload: Workload, device: str, *flags: str) -> tuple[float, Job]:
+    """The seconds per step of baseline.py, and its job."""
+    job = python("baseline.py", json.dumps(asdict(workload)), "--device", device, *flags)
+    return float(job.output.split()[-1]), job
+
+
 @dataclass
 class Training:
     job: Job
+    untimed_steps: int
     step_seconds: NDArray[np.float64]
 
     @property
     def mean_step(self) -> float:
-        return float(self.step_seconds[UNTIMED_STEPS:].mean())
+        return float(self.step_seconds[self.untimed_steps :].mean())
 
 
 class Skerry:
     def __init__(self, scratch: Path, device: str) -> None:
         self.scratch = scratch
         self.device = device
-        np.save(
-            scratch / "tokens.npy", np.random.default_rng(0).integers(VOCAB, size=1_000_000, dtype=np.uint16)
-        )
 
-    def train(self, workload: Workload, changes: dict[str, object] | None = None) -> Training:
+    def tokens(self, vocab: int) -> Path:
+        path = self.scratch / f"tokens-{vocab}.npy"
+        if not path.exists():
+            np.save(path, np.random.default_rng(0).integers(vocab, size=1_000_000, dtype=np.uint16))
+        return path
+
+    def train(
+        self, workload: Workload, changes: dict[str, object] | None = None, ranks: int = RANKS
+    ) -> Training:
         options: dict[str, object] = {
             "run.out": self.scratch / "run",
             "run.device": self.device,
             "run.threads": 1,
             "run.nodes": workload.nodes,
             "run.steps": workload.steps,
+            "run.precision": workload.precision,
             "strategy.kind": workload.strategy,
             "model.context": workload.context,
             "model.dropout": workload.dropout,
-            "data.train": self.scratch / "tokens.npy",
+            "data.train": self.tokens(workload.vocab),
             "data.batch": workload.batch,
             "optim.clip": 1,
             "eval.examples": 0,
@@ -77,6 +98,6 @@ class Skerry:
         options |= periods.get(workload.strategy, {})
         options |= changes or {}
         words = [f"--{key}={value}" for key, value in options.items() if value is not None]
-        job = launch([*MPIRUN, "skerry", "train", "--overwrite", *words])
+        job = launch([*mpirun(ranks), "skerry", "train", "--overwrite", *words])
         with h5py.File(self.scratch / "run/metrics.h5") as metrics:
-            return Training(job, np.diff(metrics["time/wall"][:], prepend=0))
+            return Training(job, workload.untimed_steps, np.diff(metrics["time/wall"][:], prepend=0))

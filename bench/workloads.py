@@ -1,10 +1,9 @@
-"""The jobs that are timed. All train gpt2-small on 65 token ids with AdamW and clipping at 1."""
+"""The jobs that are timed. All train a GPT on random tokens with AdamW and clipping at 1."""
 
 from dataclasses import dataclass
 
-LAYERS, HEADS, WIDTH, VOCAB = 4, 4, 128, 65
+PRESETS = {"gpt2-small": (4, 4, 128), "gpt2-base": (12, 12, 768)}  # layers, heads and width
 DILOCO_EVERY = 30
-UNTIMED_STEPS = 2
 
 
 @dataclass(frozen=True)
@@ -15,18 +14,41 @@ class Workload:
     context: int
     dropout: float
     steps: int
-    targets: tuple[float, float]  # speed-ups over plain and over tuned PyTorch
+    untimed_steps: int = 2  # the first of those steps
+    preset: str = "gpt2-small"
+    vocab: int = 65
+    precision: str = "fp32"
 
     @property
     def flops(self) -> float:
         """In one step's matrix products, over all nodes, counting only the causal half of attention."""
-        weights = 12 * LAYERS * WIDTH**2 + VOCAB * WIDTH
-        return 6.0 * self.nodes * self.batch * self.context * (weights + LAYERS * WIDTH * self.context)
+        layers, _, width = PRESETS[self.preset]
+        weights = 12 * layers * width**2 + self.vocab * width
+        return 6.0 * self.nodes * self.batch * self.context * (weights + layers * width * self.context)
 
 
 WORKLOADS = {
-    "study": Workload("diloco", nodes=2, batch=8, context=1024, dropout=0.2, steps=5, targets=(5, 5)),
-    "small": Workload("diloco", nodes=2, batch=12, context=64, dropout=0, steps=62, targets=(1.35, 1.2)),
-    "ddp": Workload("ddp", nodes=2, batch=12, context=64, dropout=0, steps=62, targets=(3, 1.4)),
-    "islands": Workload("fedavg", nodes=8, batch=2, context=64, dropout=0, steps=32, targets=(12, 1.5)),
+    "study": Workload("diloco", nodes=2, batch=8, context=1024, dropout=0.2, steps=5),
+    "small": Workload("diloco", nodes=2, batch=12, context=64, dropout=0, steps=62),
+    "ddp": Workload("ddp", nodes=2, batch=12, context=64, dropout=0, steps=62),
+    "islands": Workload("fedavg", nodes=8, batch=2, context=64, dropout=0, steps=32),
 }
+# Speed-ups over plain and over tuned PyTorch.
+TARGETS = {"study": (5, 5), "small": (1.35, 1.2), "ddp": (3, 1.4), "islands": (12, 1.5)}
+
+GPT2 = Workload(
+    "local",
+    nodes=1,
+    batch=16,
+    context=1024,
+    dropout=0,
+    steps=80,
+    untimed_steps=40,
+    preset="gpt2-base",
+    vocab=50257,
+    precision="bf16",
+)
+# The arm diloco-8 of configs/studies/scaling-shakespeare.ini.
+SCALING = Workload(
+    "diloco", nodes=8, batch=2, context=1024, dropout=0.2, steps=120, untimed_steps=60, precision="bf16"
+)
