@@ -14,11 +14,8 @@ esac
 build_dir=$root/build/$variant-$(basename "$prefix")
 export PATH=$build_dir/bin:$root/scripts/bin:$prefix/bin:$PATH CONDA_PREFIX=$prefix
 export PYTHONPATH=$root/analysis${PYTHONPATH:+:$PYTHONPATH} PYTHONNOUSERSITE=1
-
-# Let mpirun start more ranks than there are cores, give each rank all cores, and run in a container as root.
-export PRTE_MCA_rmaps_default_mapping_policy=${PRTE_MCA_rmaps_default_mapping_policy:-:oversubscribe}
-export PRTE_MCA_hwloc_default_binding_policy=${PRTE_MCA_hwloc_default_binding_policy:-none}
-if ((EUID == 0)); then export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1; fi
+# shellcheck source=scripts/mpirun.sh
+source "$root/scripts/mpirun.sh"
 
 build_unlocked() {
   # With these, ccache also serves files that use a precompiled header.
