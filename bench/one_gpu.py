@@ -50,9 +50,9 @@ def skerry_step(skerry: Skerry, workload: Workload, ranks: int) -> float:
         # PyTorch takes the batch whole too, and is free to choose its algorithms.
         "data.micro-batch": workload.batch,
         "run.deterministic": "false",
+        # On a GPU time/wall is exact only where the ranks meet.
+        "run.meet-every": workload.untimed_steps,
     }
-    # On a GPU time/wall is exact only where the ranks meet: at the last step, and here for an evaluation.
-    options |= {"eval.every": workload.untimed_steps, "eval.examples": 1}
     return skerry.train(workload, options, min(ranks, workload.nodes)).mean_step
 
 
