@@ -1,5 +1,6 @@
 """The figures by which arms are compared."""
 
+import functools
 import math
 import re
 import warnings
@@ -46,27 +47,36 @@ def _mean_and_spread(name: str, values: Sequence[float]) -> dict[str, float]:
     return {name: float(np.mean(values)), f"{name}_std": spread}
 
 
+def _final_rows(arm: Arm) -> list[int] | None:
+    """Each seed's last evaluation. Until all have finished, the latest one that all have had."""
+    steps = [run.arrays["eval/step"] for run in arm.runs]
+    shared = functools.reduce(np.intersect1d, steps)
+    if arm.diverged or not len(shared):
+        return None
+    return [len(own) - 1 if arm.finished else int(np.searchsorted(own, shared[-1])) for own in steps]
+
+
 def _final_scores(arm: Arm) -> dict[str, float]:
-    """At the latest evaluation that all seeds have had."""
-    count = min(len(run.arrays["eval/step"]) for run in arm.runs)
+    rows = _final_rows(arm)
     scores: dict[str, float] = {}
     for name in ("loss", "accuracy"):
         if (path := f"eval/global_{name}") in arm.runs[0].arrays:
-            values = [
-                run.arrays[path][count - 1] if count and not arm.diverged else math.nan for run in arm.runs
-            ]
+            values = [math.nan]
+            if rows:
+                values = [run.arrays[path][row] for run, row in zip(arm.runs, rows, strict=True)]
             scores |= _mean_and_spread(f"final_{name}", values)
     return scores
 
 
 def _totals(arm: Arm) -> dict[str, Any]:
-    """At the latest step that all seeds have made."""
-    step = min(run.last_step for run in arm.runs)
-    if step == 0:
+    """Means over the seeds' own ends. Until all have finished, at the latest step that all have made."""
+    shortest = min(run.last_step for run in arm.runs)
+    if shortest == 0:
         return {"steps": 0, "tokens": 0, "bytes": 0, "tokens_per_s": math.nan, "simulated_s": 0}
-    last = pd.DataFrame([run.steps.loc[step] for run in arm.runs]).mean()
+    ends = pd.DataFrame([run.steps.loc[run.last_step if arm.finished else shortest] for run in arm.runs])
+    last = ends.mean()
     return {
-        "steps": step,
+        "steps": round(ends.index.to_numpy().mean()),
         "tokens": round(last["tokens"]),
         "bytes": last["bytes"],
         "tokens_per_s": last["tokens"] / last["wall"],

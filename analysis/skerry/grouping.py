@@ -11,6 +11,7 @@ import pandas as pd
 
 from skerry.errors import require_choice
 from skerry.folders import Runs, as_runs
+from skerry.limits import has_random_length, step_limits
 from skerry.run import Run, Value
 
 # These say how a run was launched, and may differ between the seeds of one arm.
@@ -29,6 +30,11 @@ class Arm:
     @property
     def diverged(self) -> int:
         return sum(run.status == "diverged" for run in self.runs)
+
+    @property
+    def finished(self) -> bool:
+        """Whether every seed has reached its end, which failures may put at another step for each."""
+        return all(run.status == "finished" for run in self.runs)
 
     def share(self, word: str, count: int) -> str:
         """Such as "diverged", or "1 of 3 diverged"."""
@@ -58,12 +64,32 @@ def _named_apart(groups: list[list[Run]], names: list[str]) -> list[Arm]:
     """Namesakes get the options in which they differ, and then a number."""
     longer = []
     for name, group in zip(names, groups, strict=True):
-        keys = varied_options([other[0] for other, same in zip(groups, names, strict=True) if same == name])
+        namesakes = [other for other, same in zip(groups, names, strict=True) if same == name]
+        by_seed = {key for other in namesakes for key in varied_options(other)}
+        keys = [key for key in varied_options([other[0] for other in namesakes]) if key not in by_seed]
         longer.append(",".join([name, *(f"{key}={group[0].config.get(key)}" for key in keys)]))
     return [
         Arm(name if longer.count(name) == 1 else f"{name} ({1 + longer[:i].count(name)})", group)
         for i, (name, group) in enumerate(zip(longer, groups, strict=True))
     ]
+
+
+def _arm_keys(runs: list[Run]) -> dict[Run, Hashable]:
+    """Seeds of one arm get equal keys."""
+    keys: dict[Run, Hashable] = {}
+    of_random_length: dict[Hashable, list[Run]] = {}
+    for run in runs:
+        point = SEED_IN_NAME.sub("", run.name) if SEED_IN_NAME.search(run.name) else None
+        example_counts = run.inputs["data.examples"].rpartition("-")[0]
+        options = experiment(run)
+        if has_random_length(run):
+            del options["run.steps"]
+        keys[run] = (point, frozenset(options.items()), example_counts)
+        if has_random_length(run):
+            of_random_length.setdefault(keys[run], []).append(run)
+    for key, alike in of_random_length.items():
+        keys |= {run: (key, limit) for run, limit in zip(alike, step_limits(alike), strict=True)}
+    return keys
 
 
 def arms(runs: Runs, *, each_seed: bool = False) -> list[Arm]:
@@ -73,10 +99,9 @@ def arms(runs: Runs, *, each_seed: bool = False) -> list[Arm]:
         return _named_apart([[run] for run in runs], [run.name for run in runs])
     groups: dict[Hashable, list[Run]] = {}
     repeats: Counter[Hashable] = Counter()
+    keys = _arm_keys(runs)
     for run in runs:
-        point = SEED_IN_NAME.sub("", run.name) if SEED_IN_NAME.search(run.name) else None
-        example_counts = run.inputs["data.examples"].rpartition("-")[0]
-        key = (point, frozenset(experiment(run).items()), example_counts)
+        key = keys[run]
         # A repeat of a seed is no new sample.
         repeats[key, run.seed] += 1
         groups.setdefault((key, repeats[key, run.seed]), []).append(run)

@@ -53,25 +53,37 @@ class Curve:
         return table.assign(step=table.index, y=table[column].where(np.isfinite(table[column])))
 
 
+def _averaged_steps(arm: Arm, tables: list[pd.DataFrame]) -> list[list[int]]:
+    """For each seed, its steps in the arm's mean: those that all seeds have, and then the seeds' own ends."""
+    shared = sorted(set.intersection(*(set(table.index) for table in tables)))
+    ends = [table.index[-1] for table in tables if len(table)]
+    if arm.finished and len(ends) == len(tables) and len(set(ends)) > 1:
+        return [[*shared, end] for end in ends]
+    return [shared] * len(tables)
+
+
 def _draw_arm(ax: Axes, arm: Arm, number: int, curve: Curve, x: str) -> tuple[Artist, str]:
-    """The mean and the range as far as all seeds go, and from there each seed that goes on."""
+    """The mean and the range over all seeds. Where only some go on, each of those has a thin line."""
     tables = [curve.of(run) for run in arm.runs]
     remarks = [arm.share("diverged", arm.diverged)] if arm.diverged else []
+    if arm.finished and len(lengths := {run.last_step for run in arm.runs}) > 1:
+        remarks.append(f"{min(lengths):,} to {max(lengths):,} steps")
     if x == "bytes":
         if not any(table[x].any() for table in tables):
             remarks.append("sent nothing")
         tables = [table.assign(bytes=table[x].where(table[x] > 0)) for table in tables]
-    count = min(map(len, tables))
-    xs = np.mean([table[x].iloc[:count] for table in tables], axis=0)
-    ys = np.array([table["y"].iloc[:count] for table in tables])
+    steps = _averaged_steps(arm, tables)
+    points = [table.loc[own] for table, own in zip(tables, steps, strict=True)]
+    xs = np.mean([table[x] for table in points], axis=0)
+    ys = np.array([table["y"] for table in points])
     look = style(number)
-    (line,) = ax.plot(xs, curve.shown(ys.mean(axis=0)), marker="." if count <= 25 else None, **look)
+    (line,) = ax.plot(xs, curve.shown(ys.mean(axis=0)), marker="." if len(xs) <= 25 else None, **look)
     if len(tables) > 1:
         edges = curve.shown(ys.min(axis=0)), curve.shown(ys.max(axis=0))
         ax.fill_between(xs, *edges, color=look["color"], alpha=0.2, linewidth=0)
-    for table in tables:
-        if len(table) > count:
-            rest = table.iloc[max(0, count - 1) :]
+    for table, own in zip(tables, steps, strict=True):
+        rest = table.loc[own[-1] :] if own else table
+        if len(rest) > 1:
             ax.plot(rest[x], curve.shown(rest["y"].to_numpy()), linewidth=0.6, **look)
     return line, arm.name + "".join(f" ({remark})" for remark in remarks)
 

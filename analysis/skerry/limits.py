@@ -1,0 +1,43 @@
+"""Tells a limit on the steps that the user gave from one that followed from run.tokens or run.epochs.
+
+A stored config holds only the step at which the first limit is reached. With random failures, each seed
+reaches a number of tokens or epochs at another step.
+"""
+
+import math
+
+from skerry.run import Run
+
+
+def has_random_length(run: Run) -> bool:
+    has_budget = any(run.config[key] != "none" for key in ("run.tokens", "run.epochs"))
+    return has_budget and run.config["failures.rate"] != 0 and isinstance(run.config["run.steps"], int)
+
+
+def _may_spend_its_budget(run: Run) -> bool:
+    """Exact for a finished run. In the steps that are still to come, every node might be live."""
+    if run.last_step == 0:
+        return True
+    live = run.arrays["train/live"]
+    batches = live.sum() + run.nodes * (int(run.config["run.steps"]) - run.last_step)
+    needed = math.inf
+    if (tokens := run.config["run.tokens"]) != "none":
+        needed = int(tokens) * live[0].sum() / run.arrays["train/tokens"][0]
+    if (epochs := run.config["run.epochs"]) != "none":
+        examples = float(epochs) * int(run.inputs["data.examples"].partition("-")[0])
+        # The program allows for rounding by the same amount.
+        needed = min(needed, examples * live[0].sum() / run.arrays["train/examples"][0] - 1e-9)
+    return bool(batches >= needed)
+
+
+def step_limits(runs: list[Run]) -> list[int | None]:
+    """For runs of random length that are otherwise alike, a run.steps that would repeat each, or None.
+
+    A run that ends short of its budget shows its limit. The others share the lowest such limit that would
+    have stopped none of them.
+    """
+    steps = [int(run.config["run.steps"]) for run in runs]
+    shown = [None if _may_spend_its_budget(run) else end for run, end in zip(runs, steps, strict=True)]
+    longest = max((end for end, limit in zip(steps, shown, strict=True) if limit is None), default=0)
+    shared = min((limit for limit in shown if limit is not None and limit >= longest), default=None)
+    return [shared if limit is None else limit for limit in shown]
