@@ -14,7 +14,9 @@ from skerry.folders import Runs, as_runs
 from skerry.limits import has_random_length, step_limits
 from skerry.run import Run, Value
 
-# These say how a run was launched, and may differ between the seeds of one arm.
+# The seeds of one arm may differ in options with these effects.
+INCIDENTAL_EFFECTS = ("launch", "rounding", "unused")
+# The same options in a file that has no `effects`. Such files gain no options, so this list is frozen.
 LAUNCH_OPTIONS = re.compile(
     r"run\.(out|seed|stop-after|timeout|progress|devices|cuda-aware|threads)|data\.(remeasure|micro-batch)"
     r"|checkpoint\..*"
@@ -41,12 +43,18 @@ class Arm:
         return word if count == len(self.runs) else f"{count} of {len(self.runs)} {word}"
 
 
+def _may_differ_by_seed(run: Run, key: str) -> bool:
+    if not run.effects:
+        return LAUNCH_OPTIONS.fullmatch(key) is not None
+    return key == "run.seed" or run.effects.get(key) in INCIDENTAL_EFFECTS
+
+
 def experiment(run: Run) -> dict[str, Value]:
     """What a run shares with its other seeds. An input file counts by its contents."""
     return {
         key: run.inputs.get(key, value)
         for key, value in run.config.items()
-        if not LAUNCH_OPTIONS.fullmatch(key)
+        if not _may_differ_by_seed(run, key)
     }
 
 

@@ -2,7 +2,7 @@
 
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -39,6 +39,7 @@ class Run:
     attributes: dict[str, Any]
     arrays: dict[str, Array]  # by path; a missing value is NaN
     descriptions: dict[str, str]
+    effects: dict[str, str] = field(default_factory=dict)  # what each option changes, if the file says
 
     def __repr__(self) -> str:
         return f"<Run {self.name}: {self.status}, {self.last_step} steps, {self.nodes} nodes>"
@@ -188,6 +189,7 @@ def _read(file: h5py.File, folder: Path) -> Run:
         attributes=dict(file.attrs),
         arrays={path: _values(dataset) for path, dataset in datasets.items()},
         descriptions={path: dataset.attrs.get("long_name", path) for path, dataset in datasets.items()},
+        effects=_parse_ini(file["effects"][()]) if "effects" in file else {},
     )
 
 

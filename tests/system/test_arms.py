@@ -1,7 +1,9 @@
 """Which runs are seeds of one arm, and an arm's means when its seeds differ in length."""
 
+import shutil
 import statistics
 
+import h5py
 import numpy as np
 import pytest
 import skerry
@@ -95,3 +97,35 @@ def test_runs_that_were_given_other_limits_stay_apart(flaky):
     assert members([*flaky, "runs"]) == [["a-1", "a-2", "a-7"], *apart]
     # One config gives these three: its run.steps stops only the unluckiest seed.
     assert members([short, middle, "runs/cut"]) == [sorted([short.name, middle.name, "cut"])]
+
+
+def copy_with(source, target, options, effects):
+    """A copy of a run with further options, each in a section of its own. Without effects, it has none."""
+    shutil.copytree(source, target)
+
+    def ini(values):
+        return "".join("[{}]\n{} = {}\n".format(*key.split("."), value) for key, value in values.items())
+
+    keys = skerry.load(source).config
+    with h5py.File(f"{target}/metrics.h5", "r+") as metrics:
+        config = metrics.pop("config")[()].decode()
+        metrics["config"] = config + ini(options)
+        metrics.pop("effects", None)
+        if effects is not None:
+            metrics["effects"] = ini(dict.fromkeys(keys, "training") | {"run.out": "launch"} | effects)
+
+
+@pytest.mark.parametrize(
+    ("key", "effect", "arm_count"),
+    [
+        *[("new.option", effect, 2) for effect in ["training", "measuring", "clock"]],
+        *[("new.option", effect, 1) for effect in ["launch", "rounding", "unused"]],
+        ("run.threads", "training", 2),
+        ("run.threads", None, 1),
+        ("new.option", None, 2),
+    ],
+)
+def test_the_file_says_which_options_may_differ_between_seeds(study, key, effect, arm_count):
+    for seed in [1, 2]:
+        copy_with(study / f"ddp,run.seed={seed}", f"runs/{seed}", {key: seed}, effect and {key: effect})
+    assert len(skerry.arms("runs")) == arm_count
