@@ -12,6 +12,7 @@ import pandas as pd
 from skerry.errors import require_choice
 from skerry.folders import Runs, as_runs
 from skerry.limits import has_random_length, step_limits
+from skerry.network import canonical_config
 from skerry.run import Run, Value
 
 # The seeds of one arm may differ in options with these effects.
@@ -50,10 +51,10 @@ def _may_differ_by_seed(run: Run, key: str) -> bool:
 
 
 def experiment(run: Run) -> dict[str, Value]:
-    """What a run shares with its other seeds. An input file counts by its contents."""
+    """What a run shares with its other seeds. A file counts by its contents, and a quantity by its value."""
     return {
         key: run.inputs.get(key, value)
-        for key, value in run.config.items()
+        for key, value in canonical_config(run).items()
         if not _may_differ_by_seed(run, key)
     }
 
@@ -128,11 +129,18 @@ def tidy(runs: Runs, rows: Literal["evaluations", "steps", "node_steps"] = "eval
     runs = as_runs(runs)
     options = varied_options(runs)
     parts = []
+    # Equal values all get the spelling of the first, so that the table can be grouped by an option.
+    spellings: dict[tuple[str, Value | None], Value] = {}
     for arm in arms(runs):
         for run in arm.runs:
             table = getattr(run, rows).reset_index()
             labels = {"run": run.name, "arm": arm.name, "seed": run.seed, "status": run.status}
-            varied = {key: run.config[key] for key in options if key in run.config}
+            values = canonical_config(run)
+            varied = {
+                key: spellings.setdefault((key, values.get(key)), run.config[key])
+                for key in options
+                if key in run.config
+            }
             parts.append(pd.DataFrame(labels | varied, table.index).join(table))
     joined = pd.concat(parts, ignore_index=True)
     first = [*labels, *options]

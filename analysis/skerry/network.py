@@ -8,7 +8,7 @@ import numpy as np
 
 from skerry.errors import InputError
 from skerry.run import Array, Run, Value
-from skerry.units import parse_bandwidth, parse_seconds
+from skerry.units import format_bandwidth, format_seconds, parse_bandwidth, parse_seconds
 
 AUTO_FLOPS_PER_S = 1e14
 Slowdown = str | Sequence[float]
@@ -37,9 +37,23 @@ def slowdowns(run: Run) -> Array:
     return factors
 
 
+def canonical_config(run: Run) -> dict[str, Value]:
+    """The run's options with one spelling for each quantity, since a file may hold what the user typed."""
+    config = dict(run.config)
+    if "network.bandwidth" in config:
+        config["network.bandwidth"] = format_bandwidth(parse_bandwidth(str(config["network.bandwidth"])))
+    if "network.latency" in config:
+        config["network.latency"] = format_seconds(parse_seconds(str(config["network.latency"])))
+    config["network.step-time"] = "auto" if _is_auto(run) else format_seconds(step_seconds(run))
+    config.pop("network.slowdown", None)
+    if ((factors := slowdowns(run)) != 1).any():
+        config["network.slowdown"] = ",".join(f"{factor:.12g}" for factor in factors)
+    return config
+
+
 def describe(run: Run, *, bandwidth: bool = True) -> str:
     """Such as "100Mbit/s, 50ms, 0.1 s a step"."""
-    config = run.config
+    config = canonical_config(run)
     links = ("network.matrix", "network.bandwidth", "network.latency") if bandwidth else ("network.latency",)
     parts = [str(config[key]) for key in links if key in config]
     parts.append(f"{step_seconds(run):.3g} s a step" + (" (auto)" if _is_auto(run) else ""))

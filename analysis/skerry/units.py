@@ -59,3 +59,14 @@ def format_bytes(count: float) -> str:
         if count >= size:
             return f"{count / size:,.1f} {unit}"
     return f"{count:.0f} B"
+
+
+def format_bandwidth(bits_per_s: float) -> str:
+    size, prefix = next(
+        ((size, p) for size, p in [(1e9, "G"), (1e6, "M"), (1e3, "k")] if bits_per_s >= size), (1, "")
+    )
+    return f"{bits_per_s / size:.12g}{prefix}bit/s"
+
+
+def format_seconds(seconds: float) -> str:
+    return f"{seconds:.12g}s" if round(seconds, 12) >= 1 else f"{1e3 * seconds:.12g}ms"

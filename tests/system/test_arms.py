@@ -129,3 +129,26 @@ def test_the_file_says_which_options_may_differ_between_seeds(study, key, effect
     for seed in [1, 2]:
         copy_with(study / f"ddp,run.seed={seed}", f"runs/{seed}", {key: seed}, effect and {key: effect})
     assert len(skerry.arms("runs")) == arm_count
+
+
+@pytest.mark.parametrize(
+    ("key", "one", "same", "other"),
+    [
+        ("network.bandwidth", "100Mbps", "12.5 MB/s", "100MB/s"),
+        ("network.latency", "0.009s", "9ms", "9.001ms"),
+        ("network.step-time", "1min", "60000ms", "auto"),
+        ("network.step-time", "AUTO", "auto", "0s"),
+        ("network.slowdown", "1,2,1", "1.0, 2e0, 1", "2,1,1"),
+    ],
+)
+def test_a_quantity_counts_by_its_value(study, key, one, same, other):
+    for seed, text in enumerate([one, same, other], 1):
+        copy_with(study / f"ddp,run.seed={seed}", f"runs/{seed}", {key: text}, None)
+    assert members("runs") == [["1", "2"], ["3"]]
+    assert list(skerry.tidy("runs")[key].unique()) == [one, other]
+    assert skerry.compare("runs", each_seed=True)["network"].nunique() == 2
+
+
+def test_a_slowdown_of_ones_is_no_slowdown(study):
+    runs = [skerry.load(study / "ddp,run.seed=1"), *skerry.retime(study / "ddp,run.seed=2", slowdown=[1] * 3)]
+    assert len(skerry.arms(runs)) == 1
