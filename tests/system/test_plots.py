@@ -21,14 +21,15 @@ def test_a_curve_is_the_mean_over_seeds_in_a_band_of_their_range(study, x, draw,
     runs = [read(folder) for folder in study.glob("diloco*")]
     losses = np.array([run["eval/global_loss"][1:] for run in runs])
     steps = np.array([4, 8, 12])
+    merges = steps % 3 != 0
     expected = {
         "step": steps,
         "tokens": steps * 192,
         "examples": steps * 12,
-        "bytes": steps // 3 * MODEL_BYTES,
+        "bytes": (steps // 3 + merges) * MODEL_BYTES,
+        "simulated": 0.1 * steps + (steps // 3 + merges) * ring(3),
+        "wall": np.mean([run["time/wall"][steps - 1] for run in runs], axis=0),
     }
-    for clock in ["wall", "simulated"]:
-        expected[clock] = np.mean([run[f"time/{clock}"][steps - 1] for run in runs], axis=0)
 
     (ax,) = draw(study.glob("diloco*"), x).axes
     np.testing.assert_allclose(
@@ -38,9 +39,18 @@ def test_a_curve_is_the_mean_over_seeds_in_a_band_of_their_range(study, x, draw,
     np.testing.assert_allclose(np.unique(band), np.unique(shown([losses.min(0), losses.max(0)])), rtol=1e-6)
 
 
+def test_only_the_averaged_model_pays_for_a_merge_and_only_live_nodes_send_it():
+    train("run", strategy("local") | {"run.nodes": 4, "failures.script": "3:6-", "network.step-time": "1s"})
+    sent, seconds = (ax.lines[0].get_xdata() for ax in plot.loss("run", ["bytes", "simulated"]).axes)
+    np.testing.assert_allclose(sent, [MODEL_BYTES, 3 / 4 * MODEL_BYTES])
+    assert seconds[-1] == skerry.compare("run", read("run")["eval/global_loss"][-1])["seconds_to_target"][0]
+    assert list(plot.loss("run", "simulated", model="local").axes[0].lines[0].get_xdata()) == [4, 8]
+
+
 def test_the_legend_says_why_an_arm_has_no_curve(study):
     assert labels(plot.loss(study).axes[0]) == ["ddp", "diloco", "slow", "wild (diverged)"]
-    assert "slow (sent nothing)" in labels(plot.loss(study, "bytes").axes[0])
+    assert "slow (sent nothing)" in labels(plot.loss(study, "bytes", model="local").axes[0])
+    assert labels(plot.loss(study, "bytes").axes[0])[2:] == ["slow (sent only the merge)", "wild (diverged)"]
     assert labels(plot.time_to_target(study, 4).axes[0])[2:] == ["slow (not reached)", "wild (diverged)"]
 
 

@@ -36,6 +36,15 @@ Model = Literal["global", "local", "train"]
 Horizontal = str | Sequence[str]
 
 
+def _with_merge(evaluations: pd.DataFrame, run: Run) -> pd.DataFrame:
+    """The averaged model exists only once the live replicas have been merged."""
+    live_share = run["train/live"].to_pandas().mean(axis=1).reindex(evaluations.index, fill_value=0)
+    return evaluations.assign(
+        simulated=evaluations["simulated"] + evaluations["merge_simulated"],
+        bytes=evaluations["bytes"] + evaluations["merge_bytes"] * live_share,
+    )
+
+
 @dataclass(frozen=True)
 class Curve:
     name: str
@@ -49,6 +58,8 @@ class Curve:
         column = self.score if self.model == "train" else f"{self.model}_{self.score}"
         if column not in table:
             raise InputError(f"{run.name} has no {MODELS[self.model].format(self.score)}; plot its loss")
+        if self.model == "global":
+            table = _with_merge(table, run)
         table = table.loc[self.first_step :]
         return table.assign(step=table.index, y=table[column].where(np.isfinite(table[column])))
 
@@ -69,8 +80,9 @@ def _draw_arm(ax: Axes, arm: Arm, number: int, curve: Curve, x: str) -> tuple[Ar
     if arm.finished and len(lengths := {run.last_step for run in arm.runs}) > 1:
         remarks.append(f"{min(lengths):,} to {max(lengths):,} steps")
     if x == "bytes":
-        if not any(table[x].any() for table in tables):
-            remarks.append("sent nothing")
+        if not any(run.arrays["comm/bytes"].any() for run in arm.runs):
+            merged = any(table[x].any() for table in tables)
+            remarks.append("sent only the merge" if merged else "sent nothing")
         tables = [table.assign(bytes=table[x].where(table[x] > 0)) for table in tables]
     steps = _averaged_steps(arm, tables)
     points = [table.loc[own] for table, own in zip(tables, steps, strict=True)]
@@ -119,7 +131,8 @@ def _draw(runs: Runs, curve: Curve, x: Horizontal, top: float | None, ax: Axes |
             panel.xaxis.set_major_formatter(EngFormatter(unit="B" if name == "bytes" else ""))
         if name == "simulated":
             name_network(panel, {describe(run) for run in runs})
-        panel.set_xlabel(AXES[name])
+        is_charged = curve.model == "global" and name in ("bytes", "simulated")
+        panel.set_xlabel(AXES[name] + (", with the merge" if is_charged else ""))
         panel.grid(alpha=0.3)
     panels[0].set_ylabel(MODELS[curve.model].format(curve.name))
     if top is not None:
