@@ -42,6 +42,7 @@ PLOT_OPTIONS: dict[str, dict[str, Any]] = {
     "top": {"type": float, "help": "the upper end of the vertical axis"},
     "smooth": {"type": int, "metavar": "STEPS"},
     "steps": {"type": int, "nargs": "+", "help": "a heat map for each"},
+    "after_sync": {"action": "store_true", "help": "show the values after each step's sync, not before it"},
     "target": {"type": float, "required": True, "metavar": "LOSS"},
     "bandwidths": {"nargs": 2, "metavar": ("LOWEST", "HIGHEST")},
 }

@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -57,11 +58,15 @@ def test_the_legend_says_why_an_arm_has_no_curve(study):
 def test_the_plots_of_one_run_show_its_datasets_and_mark_its_syncs(study):
     folder = study / "diloco,run.seed=1"
     raw = read(folder)
-    for draw, path in [(plot.node_losses, "train/loss"), (plot.drift, "correlation/drift")]:
+    for draw, path in [
+        (plot.node_losses, "train/loss"),
+        (partial(plot.drift, after_sync=True), "correlation/drift"),
+    ]:
         (ax,) = draw(folder).axes
         np.testing.assert_array_equal([line.get_ydata() for line in ax.lines], raw[path].T)
         assert [mark[0, 0] for mark in ax.collections[0].get_segments()] == [3, 6, 9, 12]
-    maps = [ax.images[0].get_array() for ax in plot.correlations(folder, np.array([4, 8])).axes if ax.images]
+    figure = plot.correlations(folder, np.array([4, 8]), after_sync=True)
+    maps = [ax.images[0].get_array() for ax in figure.axes if ax.images]
     np.testing.assert_array_equal(maps, raw["correlation/matrix"][:2])
     with pytest.raises(skerry.InputError, match="nearest is at 4"):
         plot.correlations(folder, [5])

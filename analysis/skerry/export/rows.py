@@ -30,8 +30,12 @@ def _tables(run: Run) -> Iterator[pd.DataFrame]:
         steps = steps.join(run["train/loss"].to_pandas().add_prefix("node_loss/"))
     yield steps
     yield run.evaluations.filter(regex="^(global|local)_").add_prefix("eval/")
-    drift = run["correlation/drift"].to_pandas().mean(axis=1)
-    yield pd.DataFrame({"correlation/mean": run["correlation/mean"].to_pandas(), "correlation/drift": drift})
+    measures: dict[str, pd.Series] = {}
+    for suffix in ("", "_before_sync"):
+        mean, drift = f"correlation/mean{suffix}", f"correlation/drift{suffix}"
+        if mean in run.arrays:
+            measures |= {mean: run[mean].to_pandas(), drift: run[drift].to_pandas().mean(axis=1)}
+    yield pd.DataFrame(measures)
 
 
 class Feed:

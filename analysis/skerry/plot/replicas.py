@@ -55,6 +55,21 @@ def _correlation_steps(run: Run) -> Array:
     return steps
 
 
+def _measured_before_sync(run: Run, *, after_sync: bool) -> Array:
+    """For each correlation point, whether to show its values from before the sync. A file may lack some."""
+    if after_sync or "correlation/drift_before_sync" not in run.arrays:
+        return np.zeros(len(run.arrays["correlation/step"]), bool)
+    measured: Array = ~np.isnan(run.arrays["correlation/drift_before_sync"]).all(axis=1)
+    return measured
+
+
+def _measure(run: Run, name: str, *, before_sync: bool) -> tuple[Array, str]:
+    """A dataset under correlation/, and the words for when in a step it was taken."""
+    if before_sync:
+        return run.arrays[f"correlation/{name}_before_sync"], "before the step's sync"
+    return run.arrays[f"correlation/{name}"], "after the step's sync"
+
+
 def node_losses(run: Runs, *, smooth: int = 1, ax: Axes | None = None) -> Figure:
     """Each node's training loss, as its mean over the last `smooth` steps. An absence is a gap."""
     run = as_run(run)
@@ -66,14 +81,16 @@ def node_losses(run: Runs, *, smooth: int = 1, ax: Axes | None = None) -> Figure
     return _draw_nodes(run, run.arrays["train/step"], means.to_numpy(), label, ax)
 
 
-def drift(run: Runs, *, ax: Axes | None = None) -> Figure:
-    """Each node's distance from the averaged model. It is measured after a step's sync."""
+def drift(run: Runs, *, after_sync: bool = False, ax: Axes | None = None) -> Figure:
+    """Each node's distance from the averaged model, just before a step's sync if the run recorded that."""
     run = as_run(run)
-    label = "distance from the averaged model"
-    return _draw_nodes(run, _correlation_steps(run), run.arrays["correlation/drift"], label, ax)
+    steps = _correlation_steps(run)
+    before_sync = _measured_before_sync(run, after_sync=after_sync)
+    distances, when = _measure(run, "drift", before_sync=bool(before_sync.any()))
+    return _draw_nodes(run, steps, distances, f"distance from the averaged model,\n{when}", ax)
 
 
-def correlations(run: Runs, steps: Sequence[int] | None = None) -> Figure:
+def correlations(run: Runs, steps: Sequence[int] | None = None, *, after_sync: bool = False) -> Figure:
     """Heat maps of the correlation of the nodes' weights, by default at four steps, and its mean."""
     run = as_run(run)
     known = _correlation_steps(run)
@@ -85,15 +102,18 @@ def correlations(run: Runs, steps: Sequence[int] | None = None) -> Figure:
         if step not in known:
             nearest = known[abs(known - step).argmin()]
             raise InputError(f"{run.name} has no correlation at step {step}; the nearest is at {nearest}")
-    matrices = run.arrays["correlation/matrix"][np.searchsorted(known, chosen)]
+    before_sync = _measured_before_sync(run, after_sync=after_sync)
+    rows = np.searchsorted(known, chosen)
+    sources = [_measure(run, "matrix", before_sync=before_sync[row]) for row in rows]
+    matrices = np.array([values[row] for (values, _), row in zip(sources, rows, strict=True)])
     lowest = matrices.min(where=np.isfinite(matrices), initial=1 - 1e-6)
 
     figure = Picture(max(8, 2 * len(chosen) + 1), 5)
     above, below = figure.subfigures(2, 1, squeeze=False)[:, 0]
     panels = above.subplots(1, len(chosen), sharey=True, squeeze=False)[0]
-    for panel, step, matrix in zip(panels, chosen, matrices, strict=True):
+    for panel, step, matrix, (_, when) in zip(panels, chosen, matrices, sources, strict=True):
         image = panel.imshow(matrix, vmin=lowest, vmax=1)
-        title(panel, f"step {step}")
+        panel.set_title(f"step {step},\n{when}", fontsize="small")
         panel.set_xlabel("node")
         for axis in (panel.xaxis, panel.yaxis):
             axis.set_major_locator(MaxNLocator(4, integer=True))
@@ -102,11 +122,10 @@ def correlations(run: Runs, steps: Sequence[int] | None = None) -> Figure:
     above.suptitle(run.name, parse_math=False, fontsize="medium")
 
     ax = below.add_subplot()
+    means, when = _measure(run, "mean", before_sync=bool(before_sync.any()))
     # Rounding would otherwise magnify the noise between equal replicas.
-    (line,) = ax.plot(
-        known, run.arrays["correlation/mean"].round(12), marker="." if len(known) <= 25 else None
-    )
-    ax.set(xlabel="step", ylabel="correlation")
+    (line,) = ax.plot(known, means.round(12), marker="." if len(known) <= 25 else None)
+    ax.set(xlabel="step", ylabel=f"correlation,\n{when}")
     ax.ticklabel_format(axis="y", useOffset=False)
     legend(ax, [(line, "mean over pairs"), *_mark_syncs(ax, run)])
     return figure
