@@ -13,12 +13,12 @@ from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
 
 from skerry import export, plot
-from skerry.clock import retime
 from skerry.comparison import compare
 from skerry.errors import InputError
 from skerry.folders import load_all
 from skerry.plot.curves import AXES, MODELS
 from skerry.reports import report
+from skerry.retiming import retime
 from skerry.run import Run
 from skerry.tables import as_text
 

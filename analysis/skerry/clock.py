@@ -1,15 +1,43 @@
-"""Replays a run's collectives on another network, by the rules of the program's own clock."""
+"""Replays a run's collectives on another network, by the rules of the program's own clock.
 
-import warnings
+This copy lets the package work where the program is not installed. It is frozen at rings on links that are
+all alike: for anything more, `beyond_this_clock` gives a reason, and the program is asked.
+"""
+
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from skerry.folders import Runs, as_runs
-from skerry.network import Network, Slowdown
+from skerry.network import Network, step_seconds
 from skerry.run import SHARES, Array, Run, Value
 
-ALL_REDUCE, GATHER, BROADCAST, FETCH = range(4)
+ALL_REDUCE, GATHER, BROADCAST, FETCH = PATTERNS = range(4)
+OPTIONS = (
+    "preset",
+    "matrix",
+    "regions",
+    "bandwidth",
+    "latency",
+    "efficiency",
+    "step-time",
+    "slowdown",
+    "jitter",
+)
+
+
+def beyond_this_clock(run: Run, changes: dict[str, Value]) -> str | None:
+    """What keeps this clock from replaying the run with these changes, if anything does."""
+    options = run.config | changes
+    if "network.bandwidth" not in options or "network.latency" not in options:
+        return "a network.matrix (unless you give a bandwidth and a latency for all links)"
+    for key in options:
+        if key.startswith("network.") and key.removeprefix("network.") not in OPTIONS:
+            return f"the option {key}"
+    if not np.isin(run.arrays["trace/pattern"], PATTERNS).all():
+        return "transfers that are not rings, such as a lone node's exchange with the master"
+    if run.config["network.jitter"] != 0 and step_seconds(run) == 0:
+        return "jitter on a step time of 0"
+    return None
 
 
 @dataclass(frozen=True)
@@ -107,7 +135,7 @@ def seconds_to_model(run: Run, step: int, bandwidths: Array) -> Array:
     return seconds
 
 
-def _retimed(run: Run, changes: dict[str, Value]) -> Run:
+def retimed(run: Run, changes: dict[str, Value]) -> Run:
     network = Network.of(run, changes)
     clock = Clock(run, network)
     sizes, merges = _merge_sizes(run), []
@@ -122,30 +150,3 @@ def _retimed(run: Run, changes: dict[str, Value]) -> Run:
             merges.append(clock.merge_s(sizes[clock.step])[0])
     times |= {"time/simulated": latest, "merge/simulated": np.array(merges)}
     return replace(run, config=network.options, arrays=run.arrays | times)
-
-
-def retime(
-    runs: Runs,
-    *,
-    bandwidth: str | None = None,
-    latency: str | None = None,
-    step_time: str | None = None,
-    slowdown: Slowdown | None = None,
-    efficiency: float | None = None,
-) -> list[Run]:
-    """The runs with the simulated times of another network. What is not given stays as each run had it."""
-    given: dict[str, Value | None] = {
-        "network.bandwidth": bandwidth,
-        "network.latency": latency,
-        "network.step-time": step_time,
-        "network.slowdown": slowdown if isinstance(slowdown, str | None) else ",".join(map(str, slowdown)),
-        "network.efficiency": efficiency,
-    }
-    changes = {key: value for key, value in given.items() if value is not None}
-    runs = as_runs(runs)
-    if step_time not in (None, "auto") and len({run.attributes["step_flops"] for run in runs}) > 1:
-        warnings.warn(
-            "the runs' nodes do unequal work in a step, but get one step time; retime them apart",
-            stacklevel=2,
-        )
-    return [_retimed(run, changes) if changes else run for run in runs]

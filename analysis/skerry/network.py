@@ -74,11 +74,6 @@ class Network:
     def of(run: Run, changes: dict[str, Value], bandwidths: Array | None = None) -> "Network":
         changed = replace(run, config=run.config | changes)
         options = changed.config
-        if "network.latency" not in options or ("network.bandwidth" not in options and bandwidths is None):
-            raise InputError(
-                f"{run.name} has a network.matrix; give a bandwidth and a latency for all links, "
-                "or use the program's `skerry retime`"
-            )
         options.pop("network.matrix", None)
         if bandwidths is None:
             bandwidths = np.array([parse_bandwidth(str(options["network.bandwidth"]))])
@@ -94,8 +89,6 @@ def _luck(run: Run) -> Array:
     """Jitter's factor on each step and node, and 0 where the node was absent."""
     if run.config["network.jitter"] == 0:
         return run.arrays["train/live"]
-    if step_seconds(run) == 0:
-        raise InputError(f"{run.name} has jitter on a step time of 0; use the program's `skerry retime`")
     luck: Array = np.diff(run.arrays["time/computing"], axis=0, prepend=0) / (
         step_seconds(run) * slowdowns(run)
     )

@@ -5,11 +5,12 @@ import random
 import subprocess
 from pathlib import Path
 
+import h5py
 import harness
 import numpy as np
 import pytest
 import skerry
-from harness import STRATEGIES, read, strategy, train, words
+from harness import STRATEGIES, read, ring, strategy, train, words
 from skerry.units import parse_bandwidth, parse_seconds
 
 TIMES = [f"time/{name}" for name in ["simulated", "computing", "waiting", "communicating", "absent"]]
@@ -35,14 +36,67 @@ def test_retime_agrees_with_the_program_on_random_networks(kind):
             np.testing.assert_allclose(ours.arrays[path], theirs[path], rtol=0, atol=1e-7, err_msg=path)
 
 
-def test_a_run_on_a_matrix_needs_a_whole_new_link():
+@pytest.fixture
+def on_a_matrix():
     Path("links.csv").write_text("from,to,bandwidth,latency\na,b,2Mbps,5ms\n")
-    train("run", {"run.nodes": 2, "network.matrix": "links.csv"})
-    with pytest.raises(skerry.InputError, match="give a bandwidth and a latency"):
+    return {
+        "run.nodes": 2,
+        "network.matrix": "links.csv",
+        "network.regions": "b,a",
+        "network.step-time": "1s",
+    }
+
+
+def test_a_matrix_needs_the_program_unless_the_whole_link_is_new(on_a_matrix, monkeypatch):
+    train("run", on_a_matrix)
+    monkeypatch.setenv("PATH", "")
+    with pytest.raises(skerry.InputError, match=r"network\.matrix.*no `skerry` on PATH"):
         skerry.retime("run", bandwidth="1Gbit/s")
-    (ours,) = skerry.retime("run", bandwidth="1Gbit/s", latency="50ms")
-    train("default", {"run.nodes": 2})
-    np.testing.assert_allclose(ours.steps["simulated"], read("default")["time/simulated"], rtol=0, atol=1e-7)
+    (ours,) = skerry.retime("run", bandwidth="1Mbit/s", latency="20ms")
+    np.testing.assert_allclose(ours.steps["simulated"], np.arange(1, 9) * (1 + ring(2)), rtol=0, atol=1e-7)
+
+
+def test_the_program_retimes_a_run_on_a_matrix_as_it_was_loaded(on_a_matrix):
+    train("run", on_a_matrix | {"run.stop-after": 5}, code=75)
+    loaded = skerry.load("run")
+    train("run", on_a_matrix)
+    (ours,) = skerry.retime(skerry.retime(loaded, slowdown=[1, 3]), latency="1s")
+    step_s = 3 + ring(2, bandwidth=2e6, latency=1)
+    np.testing.assert_allclose(ours.steps["simulated"], np.arange(1, 6) * step_s, rtol=0, atol=1e-7)
+    assert (ours.name, ours.folder) == (loaded.name, loaded.folder)
+    with pytest.raises(skerry.InputError, match=r"network\.latency"):
+        skerry.retime(loaded, latency="5")
+
+    (line,) = skerry.plot.time_to_target("run", read("run")["eval/global_loss"][1]).axes[0].lines
+    bandwidths, seconds = line.get_data()
+    np.testing.assert_allclose(seconds, 4 * (1 + ring(2, bandwidth=bandwidths, latency=0.005)))
+
+    train("run", on_a_matrix | {"run.seed": 1}, ["--overwrite"])
+    with pytest.raises(skerry.InputError, match="load it again"):
+        skerry.retime(loaded, latency="1s")
+
+
+def test_only_the_program_retimes_an_exchange_with_the_master(on_a_matrix, monkeypatch):
+    train("run", on_a_matrix)
+    with h5py.File("run/metrics.h5", "r+") as metrics:
+        metrics["trace/pattern"][0] = 4
+        metrics["trace/leader"][0] = [0, 1]  # each node is alone
+    harness.skerry(
+        "retime", "run", "--network.bandwidth", "1Mbit/s", "--network.latency", "1s", "--run.out", "theirs"
+    )
+    (ours,), theirs = skerry.retime("run", bandwidth="1Mbit/s", latency="1s"), read("theirs")
+    for path in TIMES:
+        np.testing.assert_array_equal(ours.arrays[path], theirs[path], err_msg=path)
+    monkeypatch.setenv("PATH", "")
+    with pytest.raises(skerry.InputError, match=r"with the master.*no `skerry` on PATH"):
+        skerry.retime("run", bandwidth="1Mbit/s", latency="1s")
+
+
+def test_the_program_retimes_jitter_that_a_step_time_of_zero_hid():
+    for name, step_time in {"run": "0s", "fresh": "1s"}.items():
+        train(name, {"run.nodes": 2, "network.jitter": 0.3, "network.step-time": step_time})
+    (ours,) = skerry.retime("run", step_time="1s")
+    np.testing.assert_array_equal(ours.steps["simulated"], read("fresh")["time/simulated"])
 
 
 @pytest.mark.parametrize(

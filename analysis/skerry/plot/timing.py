@@ -10,13 +10,13 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from skerry.clock import seconds_to_model
 from skerry.comparison import first_step_at, outcome, warn_if_validation_differs
 from skerry.errors import InputError
 from skerry.folders import Runs, as_run, as_runs
 from skerry.grouping import arms
 from skerry.network import describe
 from skerry.plot.canvas import axes, figure_of, legend, name_network, style, title
+from skerry.retiming import needs_program, seconds_to_model
 from skerry.run import SHARES, Run
 from skerry.units import parse_bandwidth
 
@@ -73,10 +73,12 @@ def time_to_target(
     ends = [parse_bandwidth(text) for text in bandwidths]
     if len(set(ends)) < 2:
         raise InputError(f"bandwidths must span a range, such as 1Mbit/s and 10Gbit/s, got {bandwidths}")
-    bits_per_s = np.geomspace(min(ends), max(ends), 41)
+    runs = as_runs(runs)
+    # Starting the program takes most of a second, so it is asked for fewer points, which are marked.
+    is_coarse = any(map(needs_program, runs))
+    bits_per_s = np.geomspace(min(ends), max(ends), 9 if is_coarse else 41)
     ax = axes(ax)
     entries: list[tuple[Artist, str]] = []
-    runs = as_runs(runs)
     warn_if_validation_differs(runs)
     for number, arm in enumerate(arms(runs)):
         if (result := outcome(arm, target)) != "reached":
@@ -88,7 +90,7 @@ def time_to_target(
         look = style(number)
         entries.append(
             (
-                ax.plot(bits_per_s, seconds.mean(axis=0), **look)[0],
+                ax.plot(bits_per_s, seconds.mean(axis=0), marker="." if is_coarse else None, **look)[0],
                 arm.name + (" (diverged later)" if arm.diverged else ""),
             )
         )

@@ -1,0 +1,59 @@
+"""Asks the program `skerry` for the simulated times that the package's own clock cannot give."""
+
+import shutil
+import subprocess
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from skerry.errors import InputError
+from skerry.run import SHARES, Run, Value, load
+
+TIMES = ("time/simulated", *(f"time/{share}" for share in SHARES), "merge/simulated")
+
+
+def _flags(config: dict[str, Value]) -> list[str]:
+    """The whole network is spelled out, since the run may have been retimed since it was loaded."""
+    network = {key: value for key, value in config.items() if key.startswith("network.")}
+    network.pop("network.preset", None)
+    if network.pop("network.matrix", None) is None:
+        network |= {"network.matrix": "", "network.regions": ""}
+    return [word for key, value in network.items() for word in (f"--{key}", str(value))]
+
+
+def _continues(later: Run, run: Run) -> bool:
+    """Whether `later` has the same history as `run`, as far as that goes."""
+    history = [path for path in run.arrays if path.startswith("trace/")] + ["train/loss", "merge/bytes"]
+    matrix = later.inputs.get("network.matrix")
+    return matrix in (None, run.inputs.get("network.matrix")) and all(
+        np.array_equal(later.arrays[path][: len(run.arrays[path])], run.arrays[path], equal_nan=True)
+        for path in history
+    )
+
+
+def retimed(run: Run, changes: dict[str, Value], reason: str) -> Run:
+    """The run with the times that `skerry retime` gives. `reason` says why the program is needed."""
+    if (program := shutil.which("skerry")) is None:
+        raise InputError(
+            f"{run.name} has {reason}, so only the program can retime it, and there is no `skerry` on PATH; "
+            "put it there, or run `skerry retime` with --run.out where it is installed"
+        )
+    config = run.config | changes
+    if "network.bandwidth" in config and "network.latency" in config:
+        config.pop("network.matrix", None)
+    if run.last_step == 0:
+        return replace(run, config=config)
+    with tempfile.TemporaryDirectory() as scratch:
+        out = Path(scratch, "run")
+        command = [program, "retime", str(run.folder), *_flags(config), "--run.out", str(out)]
+        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, errors="replace")
+        if done.returncode != 0:
+            raise InputError(f"the program could not retime {run.name}: {done.stderr.strip()}")
+        later = load(out)
+    if not _continues(later, run):
+        raise InputError(f"{run.folder} or its matrix file has changed; load it again, or restore the file")
+    # A run that is still going has made more steps by now.
+    times = {path: later.arrays[path][: len(run.arrays[path])] for path in TIMES}
+    return replace(run, config=config, arrays=run.arrays | times)
