@@ -18,13 +18,22 @@ def _by_numbers(path: Path) -> list[str | float]:
     return [float(part) if i % 2 else part for i, part in enumerate(re.split(f"({NUMBER})", path.name))]
 
 
+def _is_passed_over(folder: Path) -> bool:
+    """Checkpoints hold copies of a run's metrics. An arm may have their folder's name, and is no copy."""
+    if folder.name.startswith("."):
+        return True
+    if (folder / METRICS).is_file():
+        return False
+    return folder.name == "__MACOSX" or (folder.name == "checkpoints" and any(folder.glob("step-[0-9]*")))
+
+
 def find_runs(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
     """In the order of the numbers in their names."""
     if (folder / METRICS).is_file():
         yield folder
     elif folder.is_dir() and folder.resolve() not in above:
         for child in sorted(folder.iterdir(), key=_by_numbers):
-            if not child.name.startswith(".") and child.name not in ("checkpoints", "__MACOSX"):
+            if not _is_passed_over(child):
                 yield from find_runs(child, above | {folder.resolve()})
 
 

@@ -196,7 +196,7 @@ def _read(file: h5py.File, folder: Path) -> Run:
 def run_folder(path: Folder) -> Path:
     """A run may be named by its metrics file too."""
     path = Path(os.path.abspath(Path(path).expanduser()))  # noqa: PTH100 - a link keeps its own name
-    return path.parent if path.name == METRICS else path
+    return path.parent if path.name == METRICS and not path.is_dir() else path
 
 
 def load(folder: Folder) -> Run:

@@ -186,3 +186,13 @@ def test_the_command_line_gives_the_same_table_as_text_and_csv(study):
     assert lines["wild"].endswith("diverged")
     assert "100Mbit/s, 20ms, 0.1 s a step, slowdown 1,2,1" in text
     assert "must end in .csv" in results("table", study, "--csv", "notes.txt", code=2).stderr
+
+
+def test_an_arm_may_be_named_like_a_part_of_a_run(study):
+    names = ["__MACOSX", "checkpoints", "metrics.h5"]
+    for name, arm in zip(names, ["ddp", "diloco", "slow"], strict=True):
+        shutil.copytree(study / f"{arm},run.seed=1", f"runs/{name}")
+    shutil.copytree(ROOT / "tests/data/formats/v1/stopped/checkpoints", "runs/no-metrics/checkpoints")
+    assert list(skerry.compare("runs")["arm"]) == names
+    for name in names:
+        assert skerry.load(f"runs/{name}").name == skerry.load(f"runs/{name}/metrics.h5").name == name
