@@ -20,7 +20,7 @@ from skerry.plot.curves import AXES, MODELS
 from skerry.reports import report
 from skerry.retiming import retime
 from skerry.run import Run
-from skerry.tables import as_text
+from skerry.tables import as_text, write_csv
 
 NETWORK_OPTIONS: dict[str, dict[str, Any]] = {
     "bandwidth": {"help": "such as 100Mbit/s"},
@@ -64,7 +64,7 @@ def _table(arguments: argparse.Namespace) -> None:
     )
     print(as_text(comparison))
     if arguments.csv:
-        _save(arguments.csv, lambda path: comparison.to_csv(path, index=False))
+        _save(arguments.csv, functools.partial(write_csv, comparison))
 
 
 def _plot(arguments: argparse.Namespace) -> None:

@@ -1,10 +1,12 @@
 """A comparison in words, for a terminal or a page."""
 
 import math
+import re
+from pathlib import Path
 
 import pandas as pd
 
-from skerry.units import format_bytes
+from skerry.units import NUMBER, format_bytes
 
 
 def _with_spread(row: pd.Series, name: str, decimals: int) -> str:
@@ -73,3 +75,13 @@ def as_text(comparison: pd.DataFrame) -> str:
         columns.append([pad(cell, width) for cell in cells])
     rows = ["  ".join(row).rstrip() for row in zip(*columns, strict=True)]
     return "\n".join([*rows, *notes(comparison)])
+
+
+def _inert(cell: object) -> object:
+    """A spreadsheet runs text that starts like a formula, unless an apostrophe comes first."""
+    is_formula = isinstance(cell, str) and re.match(rf"(?![-+]{NUMBER}\Z)\s*[-+=@]", cell)
+    return f"'{cell}" if is_formula else cell
+
+
+def write_csv(table: pd.DataFrame, path: Path) -> None:
+    table.map(_inert).to_csv(path, index=False)

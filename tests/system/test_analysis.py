@@ -196,3 +196,13 @@ def test_an_arm_may_be_named_like_a_part_of_a_run(study):
     assert list(skerry.compare("runs")["arm"]) == names
     for name in names:
         assert skerry.load(f"runs/{name}").name == skerry.load(f"runs/{name}/metrics.h5").name == name
+
+
+def test_names_stay_text_in_a_csv_and_numbers_stay_numbers(study):
+    formulas = ["=1+1", "+a", "-2+3", "@sum(1)", " =1"]
+    for name in [*formulas, "-1", "a=-1"]:
+        shutil.copytree(study / "ddp,run.seed=1", f"runs/{name}")
+    results("table", "runs", "--target=-0.5", "--csv", "a.csv")
+    table = pd.read_csv("a.csv")
+    assert set(table["arm"]) == {"-1", "a=-1", *(f"'{name}" for name in formulas)}
+    assert set(table["target"]) == {-0.5}

@@ -1,5 +1,6 @@
 """What the plots draw, and the HTML report."""
 
+import html
 import re
 import shutil
 from functools import partial
@@ -96,11 +97,11 @@ def test_time_to_a_target_follows_the_rings_closed_form(study):
 
 @pytest.mark.parametrize("kind", sorted(set(plot.__all__) - {"accuracy"}))
 def test_each_plot_is_saved_from_the_command_line_with_names_as_they_are(study, kind):
-    name = r"_a $\b$"
+    name = r"_a $\b$ <i>"
     shutil.copytree(study / "diloco,run.seed=1", name)
     target = ["--target", 4] if kind == "time_to_target" else []
     results("plot", kind.replace("_", "-"), name, *target, "--out", "new/a.svg")
-    assert name in Path("new/a.svg").read_text()
+    assert html.escape(name) in Path("new/a.svg").read_text()
 
 
 def test_a_report_is_one_file_with_names_as_text(study):

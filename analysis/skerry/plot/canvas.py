@@ -41,9 +41,9 @@ def style(number: int) -> dict[str, Any]:
 
 
 def legend(ax: Axes, entries: Sequence[tuple[Artist, str]], *, bands: bool = False) -> None:
-    # Given this way, a name with a leading _ or a pair of $ stays as it is.
     box = ax.legend(
-        *zip(*entries, strict=True),
+        [artist for artist, _ in entries],
+        [""] * len(entries),
         loc="upper left",
         bbox_to_anchor=(1, 1),
         frameon=False,
@@ -53,8 +53,9 @@ def legend(ax: Axes, entries: Sequence[tuple[Artist, str]], *, bands: bool = Fal
         fontsize="small",
         ncols=1 + (len(entries) - 1) // LEGEND_ROWS,
     )
-    for label in box.get_texts():
-        label.set_parse_math(False)
+    # Set this way, a name with a leading _ or a pair of $ stays as it is, also before matplotlib 3.10.
+    for label, (_, name) in zip(box.get_texts(), entries, strict=True):
+        label.set(text=name, parse_math=False)
     if isinstance(figure := figure_of(ax), Picture):
         # Long names must not squeeze the plot.
         figure.set_figwidth(figure.get_figwidth() + max(0, box.get_window_extent().width / figure.dpi - 2))
