@@ -19,7 +19,7 @@ from skerry.folders import load_all
 from skerry.plot.curves import AXES, MODELS
 from skerry.reports import report
 from skerry.retiming import retime
-from skerry.run import Run
+from skerry.run import Run, printable
 from skerry.tables import as_text, write_csv
 
 NETWORK_OPTIONS: dict[str, dict[str, Any]] = {
@@ -55,7 +55,7 @@ def _runs(arguments: argparse.Namespace) -> list[Run]:
 def _save(path: Path, write: Callable[[Path], object]) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     write(path)
-    print(f"Wrote {path}")
+    print(f"Wrote {printable(path)}")
 
 
 def _table(arguments: argparse.Namespace) -> None:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from skerry.errors import InputError
-from skerry.run import METRICS, Folder, Run, load, run_folder
+from skerry.run import METRICS, Folder, Run, load, printable, run_folder
 from skerry.units import NUMBER
 
 # Wherever runs are wanted, their folders will do.
@@ -53,7 +53,7 @@ def load_all(*folders: Folder) -> list[Run]:
     if not found:
         return []
     shared = os.path.commonpath([folder.parent for folder in found.values()])
-    return [replace(load(folder), name=folder.relative_to(shared).as_posix()) for folder in found.values()]
+    return [replace(load(folder), name=printable(folder.relative_to(shared))) for folder in found.values()]
 
 
 def as_runs(runs: Runs) -> list[Run]:

@@ -13,7 +13,7 @@ from skerry.errors import require_choice
 from skerry.folders import Runs, as_runs
 from skerry.limits import has_random_length, step_limits
 from skerry.network import canonical_config
-from skerry.run import Run, Value
+from skerry.run import Run, Value, printable
 
 # The seeds of one arm may differ in options with these effects.
 INCIDENTAL_EFFECTS = ("launch", "rounding", "unused")
@@ -62,7 +62,7 @@ def experiment(run: Run) -> dict[str, Value]:
 def _shared_name(runs: list[Run]) -> str:
     names = [SEED_IN_NAME.sub("", run.name).rstrip("/") for run in runs]
     if len(set(names)) == 1:
-        return names[0] or runs[0].folder.parent.name
+        return names[0] or printable(runs[0].folder.parent.name)
     return (
         re.sub(r"([-_ ,=./]+s|[-_ ,=./]*seed)?[-_ ,=./]*\d*$", "", os.path.commonprefix(names))
         or runs[0].name

@@ -137,6 +137,11 @@ class Run:
         return pd.DataFrame(columns).set_index("step")
 
 
+def printable(path: Folder) -> str:
+    """A path as text that any file or font takes. A byte that is not UTF-8 shows as its escape."""
+    return os.fsencode(path).decode(errors="backslashreplace")
+
+
 def _parse_ini(stored: bytes) -> dict[str, str]:
     """Of the one form that the program writes."""
     options, section = {}, ""
@@ -179,7 +184,7 @@ def _read(file: h5py.File, folder: Path) -> Run:
     }
     inputs = _parse_ini(file["inputs"][()])
     return Run(
-        name=folder.name,
+        name=printable(folder.name),
         folder=folder,
         config={
             key: text if key in inputs or key == "run.out" else _typed(text)

@@ -1,5 +1,6 @@
 """The Python package: loading, grouping and comparing, against h5py and closed forms."""
 
+import os
 import shutil
 import statistics
 from pathlib import Path
@@ -11,6 +12,7 @@ import pytest
 import skerry
 from harness import (
     MODEL_BYTES,
+    PARITY,
     ROOT,
     read,
     results,
@@ -206,3 +208,15 @@ def test_names_stay_text_in_a_csv_and_numbers_stay_numbers(study):
     table = pd.read_csv("a.csv")
     assert set(table["arm"]) == {"-1", "a=-1", *(f"'{name}" for name in formulas)}
     assert set(table["target"]) == {-0.5}
+
+
+def test_paths_that_are_not_utf8_reach_every_output():
+    latin = os.fsdecode(b"caf\xe9")
+    shutil.copy(PARITY / "train.npy", f"{latin}.npy")
+    train(latin, {"data.train": f"{latin}.npy", "run.nodes": 2}, errors="replace")
+    assert skerry.load(latin).config["data.train"].endswith(".npy")
+    strict = {"PYTHONIOENCODING": "utf-8:strict"}
+    assert r"caf\xe9" in results("table", latin, "--csv", f"{latin}.csv", env=strict).stdout
+    assert list(pd.read_csv(f"{latin}.csv")["arm"]) == [r"caf\xe9"]
+    assert r"<summary>caf\xe9" in skerry.report(latin)
+    assert skerry.export.tensorboard(latin, "logs") == [r"caf\xe9"]

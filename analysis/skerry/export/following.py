@@ -8,7 +8,7 @@ from pathlib import Path
 
 from skerry.errors import InputError
 from skerry.folders import find_runs, require_runs
-from skerry.run import METRICS, Folder, Run, load, run_folder
+from skerry.run import METRICS, Folder, Run, load, printable, run_folder
 
 POLL_S = 0.5
 Folders = Folder | Iterable[Folder]
@@ -46,7 +46,7 @@ def changes(roots: list[Path], patience_s: float) -> Iterator[Run]:
             if stamps.get(folder) == (file.st_ino, file.st_mtime_ns):
                 continue
             stamps[folder] = (file.st_ino, file.st_mtime_ns)
-            run = replace(load(folder), name=folder.relative_to(shared).as_posix())
+            run = replace(load(folder), name=printable(folder.relative_to(shared)))
             ended = ended | {folder} if has_ended(run) else ended - {folder}
             yield run
             changed_at = time.monotonic()
