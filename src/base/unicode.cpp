@@ -1,89 +1,67 @@
 #include "base/unicode.hpp"
 
-#include <array>
-#include <bit>
+#include <algorithm>
+#include <boost/endian/conversion.hpp>
+#include <boost/locale/utf.hpp>
+#include <iterator>
 
 #include "skerry/error.hpp"
 
 namespace skerry {
 namespace {
 
+namespace utf = boost::locale::utf;
 using namespace std::string_view_literals;
 
-bool is_surrogate(char32_t unit) { return unit >= 0xD800 && unit <= 0xDFFF; }
-
-// Without a mark, UTF-16 shows as a zero in every other byte, which no UTF-8 text has.
-std::optional<std::endian> utf16_order(std::string_view bytes) {
-  if (bytes.starts_with("\xFF\xFE")) return std::endian::little;
-  if (bytes.starts_with("\xFE\xFF")) return std::endian::big;
-  const auto head = bytes.substr(0, 4096);
-  std::array<size_t, 2> zeros{};
-  for (size_t i = 0; i < head.size(); ++i) zeros[i % 2] += head[i] == 0 ? 1 : 0;
-  if (zeros[1] > head.size() / 16 && zeros[0] * 8 < zeros[1]) return std::endian::little;
-  if (zeros[0] > head.size() / 16 && zeros[1] * 8 < zeros[0]) return std::endian::big;
-  return std::nullopt;
+template <class Unit>
+std::optional<char32_t> take(std::basic_string_view<Unit>& units) {
+  auto next = units.begin();
+  const utf::code_point point = utf::utf_traits<Unit>::decode(next, units.end());
+  if (point == utf::illegal || point == utf::incomplete) return std::nullopt;
+  units = {next, units.end()};
+  return point;
 }
 
-std::string from_utf16(std::string_view bytes, std::endian order, const std::string& source) {
-  const auto broken = [&](size_t at) {
-    return InputError(source, ": broken UTF-16 at byte ", at, "; save the file as UTF-8 text");
-  };
-  const auto unit = [&](size_t at) -> char32_t {
-    if (at + 1 >= bytes.size()) throw broken(at);
-    const char32_t first = static_cast<unsigned char>(bytes[at]);
-    const char32_t second = static_cast<unsigned char>(bytes[at + 1]);
-    return order == std::endian::little ? first | second << 8U : first << 8U | second;
-  };
+// `bytes` starts with a byte-order mark, and so does the result.
+std::string from_utf16(std::string_view bytes, const std::string& source) {
+  const auto load = bytes[0] == '\xFF' ? boost::endian::load_little_u16 : boost::endian::load_big_u16;
+  std::u16string units(bytes.size() / 2, 0);
+  for (size_t i = 0; i < units.size(); ++i)
+    units[i] = load(reinterpret_cast<const unsigned char*>(&bytes[2 * i]));
+
   std::string text;
-  for (size_t at = 0; at < bytes.size(); at += 2) {
-    char32_t point = unit(at);
-    if (is_surrogate(point)) {
-      const char32_t low = unit(at + 2);
-      if (point >= 0xDC00 || low < 0xDC00 || low > 0xDFFF) throw broken(at);
-      point = 0x10000 + ((point - 0xD800) << 10U) + (low - 0xDC00);
-      at += 2;
-    }
-    append_utf8(text, point);
-  }
+  std::u16string_view rest = units;
+  while (const auto point = take(rest)) append_utf8(text, *point);
+  if (const size_t used = 2 * (units.size() - rest.size()); used < bytes.size())
+    throw InputError(source, ": broken UTF-16 at byte ", used, "; save the file as UTF-8 text");
   return text;
 }
 
 }  // namespace
 
-std::string normalize_text(std::string_view bytes, const std::string& source) {
+std::string normalize_text(std::string_view bytes, const std::string& source,
+                           std::string_view further_remedy) {
   if (bytes.starts_with("\xFF\xFE\0\0"sv) || bytes.starts_with("\0\0\xFE\xFF"sv)) {
     throw InputError(source, " is UTF-32; save it as UTF-8");
   }
-  const auto order = utf16_order(bytes);
-  std::string text = order ? from_utf16(bytes, *order, source) : std::string(bytes);
+  const bool is_utf16 = bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF");
+  std::string text = is_utf16 ? from_utf16(bytes, source) : std::string(bytes);
   size_t kept = 0;
   for (size_t at = text.starts_with("\ufeff") ? 3 : 0; at < text.size(); ++at) {
     if (text[at] == '\r' && text[at + 1] == '\n') continue;
     text[kept++] = text[at] == '\r' ? '\n' : text[at];
   }
   text.resize(kept);
+  if (const size_t zero = text.find('\0'); zero != std::string::npos) {
+    throw InputError(
+        source, ":", std::ranges::count(text.substr(0, zero), '\n') + 1,
+        ": this is not UTF-8 text (byte 0x0); save text as UTF-8, or as UTF-16 with a byte-order mark",
+        further_remedy);
+  }
   return text;
 }
 
-std::optional<char32_t> take_code_point(std::string_view& text) {
-  const auto lead = static_cast<unsigned char>(text[0]);
-  if (lead < 0x80) {
-    text.remove_prefix(1);
-    return lead;
-  }
-  const auto length = static_cast<size_t>(std::countl_one(lead));
-  if (length < 2 || length > 4 || length > text.size()) return std::nullopt;
-  char32_t point = lead & (0x7FU >> length);
-  for (size_t i = 1; i < length; ++i) {
-    const auto next = static_cast<unsigned char>(text[i]);
-    if ((next & 0xC0U) != 0x80) return std::nullopt;
-    point = point << 6U | (next & 0x3FU);
-  }
-  constexpr std::array<char32_t, 5> least{0, 0, 0x80, 0x800, 0x10000};
-  if (point < least[length] || point > 0x10FFFF || is_surrogate(point)) return std::nullopt;
-  text.remove_prefix(length);
-  return point;
-}
+std::optional<char32_t> take_code_point(std::string_view& text) { return take(text); }
 
 bool is_utf8(std::string_view text) {
   while (!text.empty()) {
@@ -93,13 +71,7 @@ bool is_utf8(std::string_view text) {
 }
 
 void append_utf8(std::string& text, char32_t code_point) {
-  if (code_point < 0x80) {
-    text += static_cast<char>(code_point);
-    return;
-  }
-  unsigned more = code_point < 0x800 ? 1 : code_point < 0x10000 ? 2 : 3;
-  text += static_cast<char>(0xFF80U >> more | code_point >> (6 * more));
-  while (more-- > 0) text += static_cast<char>(0x80U | (code_point >> (6 * more) & 0x3FU));
+  utf::utf_traits<char>::encode(code_point, std::back_inserter(text));
 }
 
 }  // namespace skerry

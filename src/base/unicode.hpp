@@ -6,9 +6,11 @@
 
 namespace skerry {
 
-/// A file's bytes as the clean file would hold them: UTF-16 as UTF-8, no byte-order mark, and '\n' for
-/// every line ending. Does not check UTF-8. Throws InputError, naming `source`, for broken UTF-16 or UTF-32.
-std::string normalize_text(std::string_view bytes, const std::string& source);
+/// A file's bytes as UTF-8, with no byte-order mark and with '\n' for every line ending. Only a mark makes a
+/// file UTF-16. Does not check UTF-8. Throws InputError, naming `source`, for broken UTF-16, for UTF-32,
+/// and for a zero byte, which no text holds. The message for a zero ends in `further_remedy`.
+std::string normalize_text(std::string_view bytes, const std::string& source,
+                           std::string_view further_remedy = "");
 
 /// Takes one character off the front of non-empty `text`; nothing if no valid UTF-8 starts there.
 std::optional<char32_t> take_code_point(std::string_view& text);

@@ -10,15 +10,16 @@
 namespace skerry {
 
 std::u32string decode_text(std::string_view bytes, const std::string& source) {
-  const std::string clean = normalize_text(bytes, source);
+  constexpr std::string_view for_tokens = ", and tokens with numpy.save";
+  const std::string clean = normalize_text(bytes, source, for_tokens);
   std::u32string text;
   text.reserve(clean.size());
   for (std::string_view rest = clean; !rest.empty();) {
     const auto character = take_code_point(rest);
-    if (!character || *character == 0) {
+    if (!character) {
       throw InputError(source, ":", std::ranges::count(text, U'\n') + 1, ": this is not UTF-8 text (byte 0x",
-                       std::hex, character ? 0 : static_cast<int>(static_cast<unsigned char>(rest[0])),
-                       "); save text as UTF-8, and tokens with numpy.save");
+                       std::hex, static_cast<int>(static_cast<unsigned char>(rest[0])),
+                       "); save text as UTF-8, or as UTF-16 with a byte-order mark", for_tokens);
     }
     text += *character;
   }

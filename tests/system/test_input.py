@@ -133,7 +133,6 @@ def test_text_is_read_by_character_in_code_point_order_however_it_is_saved():
         windows.encode("utf-8-sig"),
         windows.encode("utf-16"),
         codecs.BOM_UTF16_BE + TEXT.encode("utf-16-be"),
-        TEXT.encode("utf-16-le"),
     ]
     for number, content in enumerate(saved):
         Path("text.txt").write_bytes(content)
@@ -146,6 +145,7 @@ def test_text_is_read_by_character_in_code_point_order_however_it_is_saved():
         (b"", "is empty"),
         (b"short", "one example needs 9"),
         ("a\nb\ncafé".encode("latin-1"), "text.txt:3: this is not UTF-8"),
+        pytest.param(TEXT.encode("utf-16-le"), "as UTF-16 with a byte-order mark", id="no mark"),
     ],
 )
 def test_unusable_text_is_refused(content, message):
