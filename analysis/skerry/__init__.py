@@ -1,14 +1,18 @@
 """Reads, compares and plots the results of Skerry's training runs. Needs neither MPI nor LibTorch."""
 
-from skerry import export, plot
-from skerry.comparison import compare
-from skerry.errors import InputError
-from skerry.folders import load_all
-from skerry.grouping import Arm, arms, tidy
-from skerry.reports import report
-from skerry.retiming import retime
-from skerry.run import Run, load
-from skerry.tables import readable
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from skerry import export, plot
+    from skerry.comparison import compare
+    from skerry.errors import InputError
+    from skerry.folders import load_all
+    from skerry.grouping import Arm, arms, tidy
+    from skerry.reports import report
+    from skerry.retiming import retime
+    from skerry.run import Run, load
+    from skerry.tables import readable
 
 __all__ = [
     "Arm",
@@ -25,3 +29,34 @@ __all__ = [
     "retime",
     "tidy",
 ]
+
+# Each module that is an attribute of the package, and the names that it lends to the package. They load on
+# first use, so that the program's interpreter starts without pandas, xarray, h5py or matplotlib.
+_MODULES = {
+    "clock": [],
+    "comparison": ["compare"],
+    "errors": ["InputError"],
+    "export": [],
+    "folders": ["load_all"],
+    "grouping": ["Arm", "arms", "tidy"],
+    "network": [],
+    "plot": [],
+    "reports": ["report"],
+    "retiming": ["retime"],
+    "run": ["Run", "load"],
+    "tables": ["readable"],
+    "units": [],
+}
+
+if not TYPE_CHECKING:  # a type checker would accept any misspelt name
+
+    def __getattr__(name: str) -> object:
+        for home, names in _MODULES.items():
+            if name == home or name in names:
+                module = importlib.import_module(f"{__name__}.{home}")
+                return module if name == home else getattr(module, name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -41,11 +41,26 @@ def test_the_installed_program_and_package_run_a_study_outside_the_checkout(sour
     call(["venv/bin/skerry-results", "plot", "loss", "runs/sync-period", "--out", "bands.svg"])
     assert Path("bands.svg").read_text().count('<g id="FillBetweenPolyCollection') == 3
 
-    probe = "import skerry, sys; print(skerry.__path__[0], {'torch', 'mpi4py'} & set(sys.modules))"
+    probe = "import skerry.cli, sys; print(skerry.__path__[0], {'torch', 'mpi4py'} & set(sys.modules))"
     folder, heavy = call(["venv/bin/python", "-c", probe]).stdout.split()
     assert Path(folder).is_relative_to(Path("venv").resolve())
     assert (Path(folder, "py.typed").exists(), heavy) == (True, "set()")
     assert f"Version: {skerry('--version').stdout.split()[1]}\n" in call([*pip, "show", "skerry"]).stdout
+
+
+def test_the_package_loads_its_parts_on_first_use():
+    script = """
+import sys, skerry
+assert set(skerry.__all__) <= set(dir(skerry))
+assert not hasattr(skerry, "absent")
+assert not {"pandas", "xarray", "h5py", "matplotlib", "torch"} & set(sys.modules)
+assert skerry.units.parse_seconds("1min") == 60
+assert callable(skerry.plot.loss) and callable(skerry.export.wandb)
+from skerry import *
+assert all(globals()[name].__name__.endswith(name) for name in skerry.__all__)
+assert "torch" not in sys.modules
+"""
+    call([sys.executable, "-c", script])
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("analysis/notebooks/*.ipynb")), ids=lambda path: path.stem)
