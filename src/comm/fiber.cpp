@@ -45,6 +45,9 @@ Fiber::~Fiber() {
 
 void Fiber::start(std::function<void()> function) {
   Parts* parts = parts_.get();
+  // Under ucontext an ended function leaves a record on the stack, which must go before the next is put
+  // there.
+  parts->inside = {};
   parts->modes = at::ThreadLocalState();
   parts->inside = context::fiber(std::allocator_arg, LentStack{parts->stack},
                                  [parts, function = std::move(function)](context::fiber&& outside) {
