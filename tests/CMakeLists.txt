@@ -36,3 +36,27 @@ target_link_libraries(fuzz_readers PRIVATE skerry_flags)
 # Likewise; test_plugins.py builds it out of tree.
 add_library(example_plugin OBJECT EXCLUDE_FROM_ALL ../examples/plugin/int8.cpp)
 skerry_use_torch(example_plugin)
+
+# The fibers and the CPU kernels under ASan and UBSan, for tests/sanitize. The ordinary fcontext switches stacks
+# behind ASan's back, so Boost.Context uses ucontext here, which announces each switch.
+file(GLOB kernel_sources CONFIGURE_DEPENDS ../src/kernels/*.cpp)
+file(GLOB simd_sources CONFIGURE_DEPENDS ../src/kernels/cpu/*.cpp)
+add_executable(skerry-sanitized-tests EXCLUDE_FROM_ALL ${kernel_sources} ${simd_sources}
+  ../src/base/key.cpp ../src/comm/fiber.cpp sanitized/ucontext.cpp unit/fiber_test.cpp unit/kernels_test.cpp)
+set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all)
+target_compile_options(skerry-sanitized-tests PRIVATE ${sanitizers} -O0 -g1 -UNDEBUG)
+target_link_options(skerry-sanitized-tests PRIVATE ${sanitizers})
+target_compile_definitions(skerry-sanitized-tests PRIVATE BOOST_USE_UCONTEXT BOOST_USE_ASAN)
+target_include_directories(skerry-sanitized-tests PRIVATE "${PROJECT_SOURCE_DIR}/src")
+target_link_libraries(skerry-sanitized-tests PRIVATE
+  skerry_flags skerry::torch Boost::context hwy::hwy GTest::gmock GTest::gtest_main)
+target_precompile_headers(skerry-sanitized-tests PRIVATE <ATen/ATen.h>)
+# Only the inner loops are worth the time that optimising takes.
+set_source_files_properties(${simd_sources} PROPERTIES
+  SKIP_PRECOMPILE_HEADERS ON COMPILE_OPTIONS "-O1;-fno-math-errno;-ffp-contract=off")
+# clang-tidy would otherwise read each of these sources twice.
+set_target_properties(skerry-sanitized-tests PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+
+# Listed so that clang-tidy knows how to read it.
+add_library(sanitized_ucontext OBJECT EXCLUDE_FROM_ALL sanitized/ucontext.cpp)
+target_link_libraries(sanitized_ucontext PRIVATE skerry_flags Boost::context)
