@@ -1,4 +1,4 @@
-from skerry_plugin import codec
+from skerry.plugin import codec
 from torch import Tensor
 
 

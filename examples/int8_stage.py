@@ -1,6 +1,6 @@
 from collections.abc import Iterator
 
-from skerry_plugin import Collective, Node, Setup, stage
+from skerry.plugin import Collective, Node, Setup, stage
 
 
 @stage("int8-outer", strategy=["clip", "optimizer", "int8-outer"])

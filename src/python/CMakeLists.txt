@@ -3,10 +3,11 @@ set(folder "${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/skerry")
 
 # Links and not copies, so that an edit needs no build.
 file(MAKE_DIRECTORY "${folder}")
-foreach(name skerry_plugin.py skerry_bridge skerry_prepare)
-  file(CREATE_LINK "${CMAKE_CURRENT_SOURCE_DIR}/modules/${name}" "${folder}/${name}" SYMBOLIC)
-endforeach()
-install(DIRECTORY modules/ DESTINATION "${CMAKE_INSTALL_LIBDIR}/skerry" PATTERN __pycache__ EXCLUDE)
+set(package "${PROJECT_SOURCE_DIR}/analysis/skerry")
+file(CREATE_LINK "${package}" "${folder}/skerry" SYMBOLIC)
+file(CREATE_LINK "${CMAKE_CURRENT_SOURCE_DIR}/skerry_plugin.py" "${folder}/skerry_plugin.py" SYMBOLIC)
+install(DIRECTORY "${package}" DESTINATION "${CMAKE_INSTALL_LIBDIR}/skerry" PATTERN __pycache__ EXCLUDE)
+install(FILES skerry_plugin.py DESTINATION "${CMAKE_INSTALL_LIBDIR}/skerry")
 
 find_package(Python 3.11 COMPONENTS Interpreter OPTIONAL_COMPONENTS Development.Embed)
 if(Python_Interpreter_FOUND)

@@ -37,7 +37,7 @@ class Bridge final : public PythonBridge {
 
  private:
   static py::object load(const std::string& tokenizer) {
-    return py::module_::import("skerry_prepare.tokens").attr("load_tokenizer")(tokenizer);
+    return py::module_::import("skerry.prepare.tokens").attr("load_tokenizer")(tokenizer);
   }
 };
 

@@ -6,7 +6,7 @@
 
 namespace skerry {
 
-py::module_ bridge_module() { return py::module_::import("skerry_bridge"); }
+py::module_ bridge_module() { return py::module_::import("skerry._bridge"); }
 
 Held hold(py::object object) {
   return {new py::object(std::move(object)), [](py::object* held) {
@@ -37,7 +37,8 @@ void start_interpreter(const std::string& module_folder) {
   config.buffered_stdio = 0;
   config.parse_argv = 0;
   py::initialize_interpreter(&config, 0, nullptr, /*add_program_dir_to_path=*/false);
-  py::module_::import("sys").attr("path").attr("append")(module_folder);
+  // The program's own copy of the package comes first, since pip may have installed another version.
+  py::module_::import("sys").attr("path").attr("insert")(0, module_folder);
   PyEval_SaveThread();
 }
 

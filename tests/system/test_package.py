@@ -9,7 +9,7 @@ from pathlib import Path
 import nbclient
 import nbformat
 import pytest
-from harness import LIBRARIES, ROOT, call, skerry, words
+from harness import LIBRARIES, ROOT, call, skerry, train, words
 
 OFFLINE = ["--no-index", "--no-deps", "--no-build-isolation"]
 SMALL = {"run.steps": 60, "model.layers": 1, "model.width": 8, "model.context": 8, "eval.examples": 4}
@@ -61,6 +61,21 @@ assert all(globals()[name].__name__.endswith(name) for name in skerry.__all__)
 assert "torch" not in sys.modules
 """
     call([sys.executable, "-c", script])
+
+
+def test_the_program_uses_its_own_copy_of_the_package_and_no_analysis_library():
+    Path("other/skerry").mkdir(parents=True)
+    Path("other/skerry/__init__.py").write_text("raise ImportError('another version')")
+    Path("probe.py").write_text("""
+import sys, skerry.plugin, skerry_plugin
+assert skerry_plugin.stage is skerry.plugin.stage
+assert not {"pandas", "xarray", "h5py", "matplotlib"} & set(sys.modules)
+print("package:", skerry.__path__[0])
+""")
+    other = {"PYTHONPATH": str(Path("other").resolve())}
+    output = train("run", {"run.plugin": "probe.py"}, ["--dry-run"], env=other).stdout
+    assert Path(re.search("package: (.*)", output)[1]).parent.samefile(LIBRARIES / "skerry")
+    call(["skerry-prepare", "--help"], env=other)
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("analysis/notebooks/*.ipynb")), ids=lambda path: path.stem)

@@ -196,6 +196,6 @@ def test_an_error_shows_once_and_ends_the_job(options, code, messages):
     error = train("run", options | {"run.nodes": 3}, ranks=2, code=code).stderr
     assert error.count("skerry: error:") == 1
     assert error.count("Traceback") <= 1
-    assert "skerry_bridge" not in error
+    assert "_bridge" not in error
     for message in messages:
         assert message in error

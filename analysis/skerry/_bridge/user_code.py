@@ -15,9 +15,9 @@ from typing import Any
 import numpy as np
 import torch
 from _skerry import Refusal
-from skerry_plugin import Options
 
-from skerry_bridge.neighbours import enter_folder
+from skerry._bridge.neighbours import enter_folder
+from skerry.plugin import Options
 
 OWN_FOLDER = str(Path(__file__).parents[1])
 RESERVED = {

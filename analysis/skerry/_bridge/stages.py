@@ -4,8 +4,9 @@ import inspect
 from typing import Any
 
 from _skerry import Refusal
-from skerry_plugin import Collective, Node
 from torch import Tensor
+
+from skerry.plugin import Collective, Node
 
 
 class StageTurns:

@@ -6,8 +6,8 @@ import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from skerry_prepare.download import PrepareError, download, read_json
-from skerry_prepare.tokens import GPT2, by_character, by_tokenizer, read_text, write_shards
+from skerry.prepare.download import PrepareError, download, read_json
+from skerry.prepare.tokens import GPT2, by_character, by_tokenizer, read_text, write_shards
 
 HOMES = {
     "shakespeare": "https://raw.githubusercontent.com/karpathy/char-rnn/master/data/tinyshakespeare",

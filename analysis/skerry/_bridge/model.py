@@ -9,7 +9,7 @@ from _skerry import Refusal
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
-from skerry_bridge.user_code import find_function, keyword_arguments, seed
+from skerry._bridge.user_code import find_function, keyword_arguments, seed
 
 
 @dataclass

@@ -8,7 +8,7 @@ from _skerry import Refusal
 from torch import Tensor
 from torch.utils.data import default_collate
 
-from skerry_bridge.user_code import find_function, keyword_arguments, seed
+from skerry._bridge.user_code import find_function, keyword_arguments, seed
 
 PER_NODE = ["node", "nodes", "train"]
 

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from tqdm import tqdm
 
-from skerry_prepare.download import PrepareError
+from skerry.prepare.download import PrepareError
 
 Ids = NDArray[np.int64]
 GPT2 = "openai-community/gpt2"

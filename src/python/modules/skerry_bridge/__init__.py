@@ -1,8 +1,0 @@
-"""The Python half of the bridge. Only src/python/*.cpp calls it."""
-
-from skerry_bridge.data import load_batch, open_data
-from skerry_bridge.model import BoundModule
-from skerry_bridge.stages import StageTurns, round_trip
-from skerry_bridge.user_code import describe, load_file
-
-__all__ = ["BoundModule", "StageTurns", "describe", "load_batch", "load_file", "open_data", "round_trip"]
