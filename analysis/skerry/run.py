@@ -85,7 +85,7 @@ class Run:
 
     @property
     def steps(self) -> pd.DataFrame:
-        """A row a step. `loss` and `grad_norm` are means over live nodes; `bytes` is a node's so far."""
+        """One row per step. `loss` and `grad_norm` are means over live nodes; `bytes` is a node's so far."""
         columns = {name: self.arrays[f"train/{name}"] for name in ("step", "lr", "tokens", "examples")}
         live = self.arrays["train/live"] == 1
         for name in ("loss", "grad_norm"):
@@ -96,7 +96,7 @@ class Run:
 
     @property
     def evaluations(self) -> pd.DataFrame:
-        """A row an evaluation, with what the run had used by then."""
+        """One row per evaluation, with what the run had used by then."""
         scores = self._group("eval")
         used = self.steps[["tokens", "examples", "bytes", "wall", "simulated"]]
         merge = self._group("merge").add_prefix("merge_")

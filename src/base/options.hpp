@@ -36,7 +36,7 @@ class Options {
   void declare(const Option& option);
   void resolve(const std::string& key, std::string value, std::vector<std::filesystem::path> files = {});
 
-  /// Leaves a declared option out of resolved(), because its rival is in force.
+  /// Leaves a declared option out of resolved(), because another one takes its place.
   void omit(const std::string& key);
 
   /// In the order they were first read.

@@ -27,7 +27,7 @@ void require_device_aware_mpi(const World& world, at::Device device) {
   constexpr int64_t count = 1 << 16;  // beyond the size that MPI sends along with a message's header
   const Tensor values = at::full({count}, world.rank() + 1, at::dtype(at::kFloat).device(device));
   world.exchange();
-  Transport({.device_aware = true}).sum(&world.link(), {values}, world.size(), 1, values);
+  Transport({.device_aware = true}).sum(&world.communicator(), {values}, world.size(), 1, values);
   if (!(values == world.size() * (world.size() + 1) / 2).all().item<bool>()) {
     throw InputError(
         mpi_version(),

@@ -3,7 +3,7 @@
 #include <functional>
 #include <vector>
 
-#include "comm/link.hpp"
+#include "comm/communicator.hpp"
 #include "skerry/tensor.hpp"
 
 namespace skerry {

@@ -15,7 +15,8 @@ double time_all_reduce(const World& world, int64_t count, int repeats) {
   std::vector<float> values(count);
   world.exchange();
   const Stopwatch stopwatch;
-  for (int i = 0; i < repeats; ++i) world.link().all_reduce(values.data(), count, Reduction::sum_float32);
+  for (int i = 0; i < repeats; ++i)
+    world.communicator().all_reduce(values.data(), count, Reduction::sum_float32);
   double seconds = stopwatch.seconds();
   for (const std::string& time : world.exchange(pack(seconds)))
     seconds = std::max(seconds, Unpacker(time).next<double>());

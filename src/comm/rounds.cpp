@@ -11,7 +11,7 @@ Rounds::Rounds(const World& world, Transport& transport, Settings settings)
     : world_(&world),
       transport_(&transport),
       settings_(std::move(settings)),
-      links_(world.link(), settings_.link_capacity),
+      communicators_(world.communicator(), settings_.communicator_capacity),
       first_node_(settings_.placement.first_node(world.rank())),
       seats_(settings_.placement.node_count(world.rank())),
       fibers_(seats_.size() > 1 ? seats_.size() : 0) {}
@@ -88,7 +88,7 @@ bool Rounds::run_round() {
   std::vector<RankSet> rank_sets;
   rank_sets.reserve(calls.size());
   for (const Call& call : calls) rank_sets.push_back(ranks_of(call));
-  links_.prepare(rank_sets);
+  communicators_.prepare(rank_sets);
   for (size_t i = 0; i < calls.size(); ++i) {
     if (std::ranges::binary_search(rank_sets[i], world_->rank())) run(calls[i], rank_sets[i]);
   }
@@ -108,26 +108,26 @@ void Rounds::run(const Call& call, const RankSet& ranks) {
     seats.push_back(&seats_[node - first_node_]);
     parts.push_back(seats.back()->values);
   }
-  const Link* link = links_.link(ranks);
+  const Communicator* communicator = communicators_.communicator(ranks);
   const auto terms = static_cast<int>(call.members.size());
   Tensor result = parts.empty() ? at::empty({call.count}, settings_.device) : parts.front();
 
   switch (call.operation) {
     case Operation::sum:
     case Operation::mean:
-      transport_->sum(link, parts, terms, call.operation == Operation::mean ? terms : 1, result);
+      transport_->sum(communicator, parts, terms, call.operation == Operation::mean ? terms : 1, result);
       break;
     case Operation::mean_via_master:
-      run_via_master(call, link, parts, result);
+      run_via_master(call, communicator, parts, result);
       break;
     case Operation::broadcast:
       if (placement.rank_of(call.source) == world_->rank()) result = seats_[call.source - first_node_].values;
-      transport_->broadcast(link, result, static_cast<int>(place_of(call.source)));
+      transport_->broadcast(communicator, result, static_cast<int>(place_of(call.source)));
       break;
     case Operation::gather:
       std::vector<int> part_counts(ranks.size());
       for (const int node : call.members) ++part_counts[place_of(node)];
-      result = Transport::gather(link, parts, part_counts);
+      result = Transport::gather(communicator, parts, part_counts);
       break;
   }
 
@@ -141,16 +141,16 @@ void Rounds::run(const Call& call, const RankSet& ranks) {
   }
 }
 
-void Rounds::run_via_master(const Call& call, const Link* link, const std::vector<Tensor>& parts,
-                            const Tensor& mean) {
+void Rounds::run_via_master(const Call& call, const Communicator* communicator,
+                            const std::vector<Tensor>& parts, const Tensor& mean) {
   const auto terms = static_cast<int>(call.members.size());
-  transport_->sum(link, parts, terms, terms, mean);
+  transport_->sum(communicator, parts, terms, terms, mean);
   try {
     if (world_->is_root()) settings_.on_master(call, mean);
   } catch (...) {
     master_error_ = std::current_exception();  // the others are in the broadcast, and cannot hear of it yet
   }
-  transport_->broadcast(link, mean, 0);
+  transport_->broadcast(communicator, mean, 0);
 }
 
 }  // namespace skerry

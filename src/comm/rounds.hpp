@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "comm/call.hpp"
+#include "comm/communicator_cache.hpp"
 #include "comm/fiber.hpp"
-#include "comm/link_cache.hpp"
 #include "comm/placement.hpp"
 #include "comm/transport.hpp"
 #include "comm/world.hpp"
@@ -30,7 +30,7 @@ class Rounds {
     /// Called on rank 0 between the all-reduce and the broadcast of a mean_via_master.
     std::function<void(const Call& call, const Tensor& mean)> on_master{};
 
-    size_t link_capacity = 256;
+    size_t communicator_capacity = 256;
   };
 
   Rounds(const World& world, Transport& transport, Settings settings);
@@ -57,7 +57,7 @@ class Rounds {
 
   bool run_round();
   void run(const Call& call, const RankSet& ranks);
-  void run_via_master(const Call& call, const Link* link, const std::vector<Tensor>& parts,
+  void run_via_master(const Call& call, const Communicator* communicator, const std::vector<Tensor>& parts,
                       const Tensor& mean);
   RankSet ranks_of(const Call& call) const;
   Report report() const;
@@ -66,7 +66,7 @@ class Rounds {
   const World* world_;
   Transport* transport_;
   Settings settings_;
-  LinkCache links_;
+  CommunicatorCache communicators_;
   int first_node_;
   int64_t step_ = 0;
   std::exception_ptr master_error_;

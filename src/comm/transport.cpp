@@ -6,18 +6,19 @@
 
 namespace skerry {
 
-void Transport::all_reduce(const Link* link, const Tensor& values, Reduction reduction) {
-  if (link == nullptr || link->size() == 1) return;
+void Transport::all_reduce(const Communicator* communicator, const Tensor& values, Reduction reduction) {
+  if (communicator == nullptr || communicator->size() == 1) return;
   staging_.pass(values, Staging::Flow::both,
-                [&](void* data, int64_t count) { link->all_reduce(data, count, reduction); });
+                [&](void* data, int64_t count) { communicator->all_reduce(data, count, reduction); });
 }
 
-void Transport::sum(const Link* link, const std::vector<Tensor>& parts, int terms, int divisor,
-                    const Tensor& out) {
+void Transport::sum(const Communicator* communicator, const std::vector<Tensor>& parts, int terms,
+                    int divisor, const Tensor& out) {
   const bool is_float = out.scalar_type() == at::kFloat;
   if (exact_ && is_float && terms > 1) {
-    exact_sum(parts, terms, divisor, out,
-              [&](const Tensor& values, Reduction reduction) { all_reduce(link, values, reduction); });
+    exact_sum(parts, terms, divisor, out, [&](const Tensor& values, Reduction reduction) {
+      all_reduce(communicator, values, reduction);
+    });
     return;
   }
   if (parts.empty()) {
@@ -26,27 +27,27 @@ void Transport::sum(const Link* link, const std::vector<Tensor>& parts, int term
     out.copy_(parts.front());
   }
   for (size_t i = 1; i < parts.size(); ++i) out.add_(parts[i]);
-  all_reduce(link, out, is_float ? Reduction::sum_float32 : Reduction::sum_int64);
+  all_reduce(communicator, out, is_float ? Reduction::sum_float32 : Reduction::sum_int64);
   if (divisor != 1) out.div_(divisor);
 }
 
-void Transport::broadcast(const Link* link, const Tensor& values, int root) {
-  if (link == nullptr || link->size() == 1) return;
+void Transport::broadcast(const Communicator* communicator, const Tensor& values, int root) {
+  if (communicator == nullptr || communicator->size() == 1) return;
   staging_.pass(
-      values, link->rank() == root ? Staging::Flow::send : Staging::Flow::receive,
-      [&](void* data, int64_t count) { link->broadcast(data, count * values.element_size(), root); });
+      values, communicator->rank() == root ? Staging::Flow::send : Staging::Flow::receive,
+      [&](void* data, int64_t count) { communicator->broadcast(data, count * values.element_size(), root); });
 }
 
-Tensor Transport::gather(const Link* link, const std::vector<Tensor>& parts,
+Tensor Transport::gather(const Communicator* communicator, const std::vector<Tensor>& parts,
                          const std::vector<int>& part_counts) {
   Tensor own = at::stack(parts);
-  if (link == nullptr) return own;
+  if (communicator == nullptr) return own;
   const int rows = std::reduce(part_counts.begin(), part_counts.end());
-  const int first_row = std::reduce(part_counts.begin(), part_counts.begin() + link->rank());
+  const int first_row = std::reduce(part_counts.begin(), part_counts.begin() + communicator->rank());
   const Tensor table =
       at::empty({rows, own.size(1)}, at::dtype(own.scalar_type()).pinned_memory(!own.is_cpu()));
   table.narrow(0, first_row, own.size(0)).copy_(own);
-  link->all_gather_rows(table.data_ptr(), own.size(1) * own.element_size(), part_counts);
+  communicator->all_gather_rows(table.data_ptr(), own.size(1) * own.element_size(), part_counts);
   return table.to(own.device(), own.scalar_type(), /*non_blocking=*/true);
 }
 

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "comm/link.hpp"
+#include "comm/communicator.hpp"
 #include "comm/staging.hpp"
 #include "skerry/tensor.hpp"
 
@@ -14,22 +14,23 @@ struct TransportSettings {
 };
 
 /// Collectives on flat tensors of any device, where a rank may hold any number of the parts.
-/// A null link means that this rank holds them all.
+/// A null communicator means that this rank holds them all.
 class Transport {
  public:
   explicit Transport(TransportSettings settings) : exact_(settings.exact), staging_(settings.device_aware) {}
 
   /// out = (the sum of all `terms` parts) / divisor. `out` may be the first of this rank's parts.
-  void sum(const Link* link, const std::vector<Tensor>& parts, int terms, int divisor, const Tensor& out);
+  void sum(const Communicator* communicator, const std::vector<Tensor>& parts, int terms, int divisor,
+           const Tensor& out);
 
-  void broadcast(const Link* link, const Tensor& values, int root);
+  void broadcast(const Communicator* communicator, const Tensor& values, int root);
 
-  /// All parts as the rows of a matrix, given how many each of the link's ranks holds.
-  static Tensor gather(const Link* link, const std::vector<Tensor>& parts,
+  /// All parts as the rows of a matrix, given how many each of the communicator's ranks holds.
+  static Tensor gather(const Communicator* communicator, const std::vector<Tensor>& parts,
                        const std::vector<int>& part_counts);
 
  private:
-  void all_reduce(const Link* link, const Tensor& values, Reduction reduction);
+  void all_reduce(const Communicator* communicator, const Tensor& values, Reduction reduction);
 
   bool exact_;
   Staging staging_;

@@ -31,21 +31,23 @@ Error current_error() {
   }
 }
 
-World::World(Link link) : link_(std::move(link)), hosts_(exchange(host_name())) {}
+World::World(Communicator communicator)
+    : communicator_(std::move(communicator)), hosts_(exchange(host_name())) {}
 
 std::vector<std::string> World::exchange(std::string_view note) const { return exchange(note, nullptr); }
 
 // Ranks first trade their notes' lengths, where a negative length marks a failure.
 std::vector<std::string> World::exchange(std::string_view note, const Error* failure) const {
-  const auto numbers = failure == nullptr
-                           ? link_.all_gather_patiently(std::ssize(note), link_.watchdog().timeout_s())
-                           : link_.all_gather_patiently(-std::ssize(note), failure_patience_s);
+  const auto numbers =
+      failure == nullptr
+          ? communicator_.all_gather_patiently(std::ssize(note), communicator_.watchdog().timeout_s())
+          : communicator_.all_gather_patiently(-std::ssize(note), failure_patience_s);
   if (!numbers && failure != nullptr) abort_job(*failure);
   if (!numbers) report_stall();
 
   std::vector<int> lengths;
   for (const int64_t number : *numbers) lengths.push_back(static_cast<int>(std::abs(number)));
-  auto notes = link_.all_gather_texts(note, lengths);
+  auto notes = communicator_.all_gather_texts(note, lengths);
 
   const auto has_failed = [](int64_t number) { return number < 0; };
   const auto failed = std::ranges::find_if(*numbers, has_failed) - numbers->begin();
@@ -57,7 +59,7 @@ std::vector<std::string> World::exchange(std::string_view note, const Error* fai
 }
 
 void World::report_stall() const {
-  const std::vector<int> present = link_.roll_call();
+  const std::vector<int> present = communicator_.roll_call();
   std::vector<std::string> missing;
   for (int other = 0; other < size(); ++other) {
     if (!std::ranges::binary_search(present, other))
@@ -66,7 +68,7 @@ void World::report_stall() const {
   // One voice is enough; the first rank's abort ends this sleep.
   if (rank() != present.front()) std::this_thread::sleep_for(std::chrono::seconds(5));
   abort_job(RunError(missing.empty() ? "a rank" : join(missing), " has stalled: no word for ",
-                     format_seconds(link_.watchdog().timeout_s()),
+                     format_seconds(communicator_.watchdog().timeout_s()),
                      ". Run the same command, less any --overwrite, to resume; if it was only slow, raise "
                      "run.timeout"));
 }
@@ -89,20 +91,20 @@ void World::together(const std::function<void()>& work) const {
 
 std::string World::on_first(int count, const std::function<std::string(const World&)>& work) const {
   exchange();
-  const double timeout_s = link_.watchdog().timeout_s();
+  const double timeout_s = communicator_.watchdog().timeout_s();
   std::string note;
-  if (auto link = link_.split(rank() < count ? std::optional(0) : std::nullopt)) {
-    const World part(std::move(*link));
+  if (auto communicator = communicator_.split(rank() < count ? std::optional(0) : std::nullopt)) {
+    const World part(std::move(*communicator));
     try {
       part.together([&] { note = pack(ExitCode::finished, work(part)); });
     } catch (const SharedError& error) {
       note = pack(error.code(), std::string_view(error.what()));
     }
   } else {
-    link_.watchdog().set_timeout(0);
+    communicator_.watchdog().set_timeout(0);
   }
   note = from_root([&] { return note; });
-  link_.watchdog().set_timeout(timeout_s);
+  communicator_.watchdog().set_timeout(timeout_s);
 
   Unpacker outcome(note);
   if (const auto code = outcome.next<ExitCode>(); code != ExitCode::finished)

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "comm/link.hpp"
+#include "comm/communicator.hpp"
 #include "skerry/error.hpp"
 
 namespace skerry {
@@ -18,16 +18,16 @@ class SharedError : public Error {
 
 /// The ranks of one run, and how they agree on things.
 ///
-/// A rank that fails tells the others in place of its next exchange. So that it is heard, any other
+/// A rank that fails sends its error instead of its next message. So that it is heard, any other
 /// collective must directly follow an exchange, with nothing between them that is likely to throw.
 class World {
  public:
-  explicit World(Link link = Link::everyone());
+  explicit World(Communicator communicator = Communicator::everyone());
 
-  int rank() const { return link_.rank(); }
-  int size() const { return link_.size(); }
+  int rank() const { return communicator_.rank(); }
+  int size() const { return communicator_.size(); }
   bool is_root() const { return rank() == 0; }
-  const Link& link() const { return link_; }
+  const Communicator& communicator() const { return communicator_; }
 
   /// Each rank's host name.
   const std::vector<std::string>& hosts() const { return hosts_; }
@@ -49,7 +49,7 @@ class World {
   std::vector<std::string> exchange(std::string_view note, const Error* failure) const;
   [[noreturn]] void report_stall() const;
 
-  Link link_;
+  Communicator communicator_;
   std::vector<std::string> hosts_;
 };
 

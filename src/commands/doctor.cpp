@@ -104,7 +104,7 @@ class Doctor {
   std::string find_devices() {
     const Hardware hardware = choose_hardware(run_, *world_);
     device_ = hardware.device;
-    std::string text = hardware.note.empty() ? "as set" : hardware.note;
+    std::string text = hardware.reason.empty() ? "as set" : hardware.reason;
     for (int rank = 0; rank < world_->size(); ++rank)
       text +=
           concat("\n          rank ", rank, " on ", world_->hosts()[rank], ": ", hardware.device_names[rank]);

@@ -9,7 +9,7 @@
 #include "engine/run_folder.hpp"
 #include "io/metrics.hpp"
 #include "kernels/fused.hpp"
-#include "models/blueprint.hpp"
+#include "models/model_spec.hpp"
 #include "plan/settings.hpp"
 
 namespace skerry {
@@ -85,10 +85,10 @@ std::string sample(const fs::path& folder, const std::string& prompt, const Conf
     throw InputError("the run in ", folder.string(), " was not trained on text or token files");
   Options options(config);
   const Section section = options.section("model");
-  const Blueprint blueprint(section.choice("kind", "gpt", models().names(), ""), section, shape,
-                            folder / model_file, Key(0));
-  const Vocabulary vocabulary(blueprint.init_metadata(), settings.tokenizer);
-  const ModelTensors tensors = views_of(blueprint.layouts(), blueprint.initial_state());
+  const ModelSpec model_spec(section.choice("kind", "gpt", models().names(), ""), section, shape,
+                             folder / model_file, Key(0));
+  const Vocabulary vocabulary(model_spec.init_metadata(), settings.tokenizer);
+  const ModelTensors tensors = views_of(model_spec.layouts(), model_spec.initial_state());
 
   const at::NoGradGuard no_grad;
   std::vector<int64_t> ids = vocabulary.encode(prompt);
@@ -97,7 +97,7 @@ std::string sample(const fs::path& folder, const std::string& prompt, const Conf
   for (int64_t i = 0; i < settings.length; ++i) {
     Pass pass(tensors, fused_kernels(), false, Key(0));
     const Tensor logits =
-        blueprint.model().next_logits(pass, at::tensor(ids).slice(0, -shape.context).unsqueeze(0))[0];
+        model_spec.model().next_logits(pass, at::tensor(ids).slice(0, -shape.context).unsqueeze(0))[0];
     ids.push_back(
         draw(logits.narrow(0, 0, vocabulary.usable(shape.vocab)), settings, Key(settings.seed).uniform(i)));
   }

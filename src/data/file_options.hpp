@@ -20,7 +20,8 @@ struct FileOptions {
 
   explicit FileOptions(const Section& data);
 
-  /// All training files together, or each on its own if the request is for a file a node. Throws InputError.
+  /// All training files together, or each on its own if the request is for one file per node. Throws
+  /// InputError.
   std::vector<Files> train_groups(const DataRequest& request) const;
 
   Section section;

@@ -7,7 +7,7 @@
 
 namespace skerry {
 
-/// Saves and restores a fleet and its metrics. Each rank handles the files of its own nodes, one a node,
+/// Saves and restores a fleet and its metrics. Each rank handles the files of its own nodes, one per node,
 /// so a run can resume on any number of ranks. All ranks make these calls together.
 class Checkpoints {
  public:

@@ -34,8 +34,8 @@ Tensor deal_block(const World& world, const Placement& placement, const std::vec
   const Tensor send = at::cat(pieces).cpu();
   Tensor block = at::empty({placement.nodes(), own_width});
   world.exchange();
-  world.link().all_to_all(send.const_data_ptr<float>(), send_counts, block.mutable_data_ptr<float>(),
-                          receive_counts);
+  world.communicator().all_to_all(send.const_data_ptr<float>(), send_counts, block.mutable_data_ptr<float>(),
+                                  receive_counts);
   return upload(block, own_params.front().device());
 }
 
@@ -75,7 +75,7 @@ Correlation correlate(const World& world, const Placement& placement, const std:
       total.add_(own);
       continue;
     }
-    std::vector<double> all = world.link().gather(to_vector(own.cpu()));
+    std::vector<double> all = world.communicator().gather(to_vector(own.cpu()));
     for (size_t at = 0; at < all.size(); at += total.numel())
       total.add_(at::from_blob(&all[at], total.sizes(), at::kDouble));
   }

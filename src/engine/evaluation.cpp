@@ -11,10 +11,10 @@ namespace {
 std::optional<Score> score(const Plan& plan, const World& world, const ModelRunner& runner,
                            const ModelState& model, int64_t batch_size,
                            const std::function<bool()>& give_up) {
-  const Dataset& data = *plan.feed.data().val;
+  const Dataset& data = *plan.batches.data().val;
   const int64_t count = plan.eval_examples;
   const int64_t batches = (count + batch_size - 1) / batch_size;
-  const ModelTensors tensors = views_of(plan.blueprint.layouts(), model);
+  const ModelTensors tensors = views_of(plan.model_spec.layouts(), model);
 
   const int64_t first = batches * world.rank() / world.size();
   const Tensor sums = at::empty({batches * (world.rank() + 1) / world.size() - first, 2},

@@ -12,9 +12,12 @@ Fleet::Fleet(Plan& plan, const World& world)
       membership_(plan.membership),
       runner_(plan),
       transport_({.exact = plan.settings.run.exact, .device_aware = plan.settings.run.cuda_aware}),
-      context_{&plan.options,      &plan.blueprint.layout(),
-               plan.feed.shares(), plan.steps,
-               Tensor(),           NamedState(world.is_root() ? plan.hardware.device : at::kMeta),
+      context_{&plan.options,
+               &plan.model_spec.layout(),
+               plan.batches.shares(),
+               plan.steps,
+               Tensor(),
+               NamedState(world.is_root() ? plan.hardware.device : at::kMeta),
                plan.key("setup")},
       rounds_(world, transport_,
               {.placement = plan.placement,
@@ -24,7 +27,7 @@ Fleet::Fleet(Plan& plan, const World& world)
                  const at::NoGradGuard no_grad;
                  nodes_.front().stage(call.stage).on_master(mean, call.step);
                }}) {
-  const ModelState initial = plan.blueprint.initial_state();
+  const ModelState initial = plan.model_spec.initial_state();
   context_.initial_params = initial.params;
   for (int id = plan.placement.first_node(world.rank()); id < plan.placement.first_node(world.rank() + 1);
        ++id) {
@@ -88,7 +91,7 @@ ModelState Fleet::mean_model() {
     Tensor total = at::empty_like(nodes_.front().replica().state().*field);
     if (total.numel() == 0) return total;
     world_->exchange();
-    transport_.sum(&world_->link(), parts, count, divisor, total);
+    transport_.sum(&world_->communicator(), parts, count, divisor, total);
     return total;
   };
   // An infinite entry, as in a mask, stays as it is.
@@ -106,7 +109,7 @@ ModelState Fleet::model_of(int node) {
     if (flat->numel() == 0) continue;
     if (!is_here) *flat = at::empty_like(*flat);
     world_->exchange();
-    transport_.broadcast(&world_->link(), *flat, host);
+    transport_.broadcast(&world_->communicator(), *flat, host);
   }
   return model;
 }

@@ -15,7 +15,7 @@ LocalNode::LocalNode(int id, const Plan& plan, const ModelRunner& runner, const 
       runner_(&runner),
       membership_(&membership),
       rounds_(&rounds),
-      replica_(plan.blueprint.layouts(), initial, plan.hardware.device),
+      replica_(plan.model_spec.layouts(), initial, plan.hardware.device),
       state_(plan.hardware.device) {
   const ModelState& own = replica_.state();
   for (const auto& [name, tensor] :
@@ -51,7 +51,7 @@ void LocalNode::share_model() {
 }
 
 void LocalNode::load_batch(int64_t step) {
-  batch_ = runner_->upload(plan_->feed.load(id_, step));
+  batch_ = runner_->upload(plan_->batches.load(id_, step));
   batch_step_ = step;
 }
 
@@ -119,7 +119,7 @@ Tensor LocalNode::call(Call call, const Tensor& values, const Billing& billing) 
                           : call.operation == Operation::gather || billing.as_gather ? Pattern::all_gather
                                                                                      : Pattern::all_reduce;
   // The model's buffers ride along with a stage's first message to each group, so no stage need know of them.
-  const int64_t buffer_bytes = plan_->blueprint.layouts().buffer_bytes();
+  const int64_t buffer_bytes = plan_->model_spec.layouts().buffer_bytes();
   const bool carries_buffers =
       buffer_bytes > 0 && call.members.size() > 1 && shared_buffers_with_.insert(call.members).second;
   bill(call, pattern, billing.bytes.value_or(values.nbytes()) + (carries_buffers ? buffer_bytes : 0),

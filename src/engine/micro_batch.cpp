@@ -32,7 +32,7 @@ double bytes_for(int64_t size, const Plan& plan, const Fleet& fleet, const Memor
       });
   try {
     return meter.peak_of([&] {
-      runner.backward(replica, runner.upload(plan.feed.load(0, 1, size)), size, plan.key("trial"));
+      runner.backward(replica, runner.upload(plan.batches.load(0, 1, size)), size, plan.key("trial"));
     });
   } catch (const OutOfMemory&) {
     return INFINITY;
@@ -44,7 +44,7 @@ double bytes_for(int64_t size, const Plan& plan, const Fleet& fleet, const Memor
 template <class Method>
 Trial search(const Method& method, const Plan& plan, const Fleet& fleet, double budget, int64_t most) {
   // BatchNorm cannot train on one example.
-  const int64_t least = std::min<int64_t>(most, plan.blueprint.layouts().statistics.size() > 0 ? 2 : 1);
+  const int64_t least = std::min<int64_t>(most, plan.model_spec.layouts().statistics.size() > 0 ? 2 : 1);
   const MemoryMeter meter(plan.hardware.device);
   const Trial best =
       method(least, most, budget, [&](int64_t size) { return bytes_for(size, plan, fleet, meter); });
@@ -67,9 +67,9 @@ fs::path cache_file(const Plan& plan, const World& world, const MemoryEstimate& 
   });
   const std::string facts =
       concat(format_ini(shape), plan.inputs.contains("model.factory") ? plan.inputs.at("model.factory") : "",
-             join(plan.feed.shape().input), " ", plan.feed.batch(), " ", plan.feed.shape().tokens, " ",
-             memory.state_bytes, " ", plan.hardware.sharers.size(), plan.hardware.device_names[world.rank()],
-             version, TORCH_VERSION);
+             join(plan.batches.shape().input), " ", plan.batches.batch(), " ", plan.batches.shape().tokens,
+             " ", memory.state_bytes, " ", plan.hardware.sharers.size(),
+             plan.hardware.device_names[world.rank()], version, TORCH_VERSION);
   return cache_folder() / "micro-batch" / concat(std::hex, Key(0).fold(facts).bits());
 }
 
@@ -85,7 +85,7 @@ void remember(const fs::path& path, const Trial& trial, double budget, const Wor
 MicroBatch find_largest(const Plan& plan, const World& world, const Fleet& fleet,
                         const MemoryEstimate& memory, double budget) {
   const fs::path path = cache_file(plan, world, memory);
-  const int64_t batch = plan.feed.batch();
+  const int64_t batch = plan.batches.batch();
   Trial trial;
   double budget_then = 0;
   // A size that was found while others crowded the device is not good for ever.
@@ -107,16 +107,16 @@ MicroBatch find_largest(const Plan& plan, const World& world, const Fleet& fleet
 
 MicroBatch choose_micro_batch(const Plan& plan, const World& world, const Fleet& fleet,
                               const MemoryEstimate& memory, int64_t earlier) {
-  const FeedSettings& settings = plan.settings.data;
+  const DataSettings& settings = plan.settings.data;
   const double room =
       (memory.available_bytes - memory.state_bytes) / static_cast<double>(plan.hardware.sharers.size());
   if (!settings.micro_batch && earlier == 0)
     return find_largest(plan, world, fleet, memory, usable_share * room);
 
   // The model's own estimate holds for the fused kernels. ATen's can take many times as much.
-  const bool is_estimated = fleet.runner().is_fused() && plan.blueprint.model().activation_bytes() > 0;
+  const bool is_estimated = fleet.runner().is_fused() && plan.model_spec.model().activation_bytes() > 0;
   const int64_t size = settings.micro_batch.value_or(earlier);
-  const int64_t used = std::min(size, plan.feed.batch());
+  const int64_t used = std::min(size, plan.batches.batch());
   if (const Trial best = is_estimated ? Trial{used} : search(largest_fitting, plan, fleet, room, used);
       best.size < used) {
     settings.section.refuse(

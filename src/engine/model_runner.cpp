@@ -54,7 +54,7 @@ const Kernels& choose_kernels(const Plan& plan) {
 }  // namespace
 
 ModelRunner::ModelRunner(const Plan& plan)
-    : model_(&plan.blueprint.model()),
+    : model_(&plan.model_spec.model()),
       kernels_(&choose_kernels(plan)),
       device_(plan.hardware.device),
       bf16_(plan.settings.run.precision == "bf16"),

@@ -70,12 +70,12 @@ Recorder::Recorder(const Plan& plan, const World& world)
   metrics_.declare("comm/bytes", Type::int64, 1, "bytes given to collectives");
   metrics_.declare("time/wall", Type::float64, 0, "seconds since the first step began");
   metrics_.declare("train/live", Type::int64, 1, "1 if the node took part in the step");
-  metrics_.declare("merge/bytes", Type::int64, 0, "bytes a node to average the replicas");
+  metrics_.declare("merge/bytes", Type::int64, 0, "bytes per node to average the replicas");
   for (const auto& [stage, forecast] : plan.forecasts) declare_stage_bytes(stage);
   if (plan.settings.failures.any()) declare_stage_bytes(stage_names_.back());
   metrics_.declare("data/examples", Type::float64, 1, "training examples that the node has");
   metrics_.append("data/step", 0);
-  metrics_.append("data/examples", plan.feed.shares());
+  metrics_.append("data/examples", plan.batches.shares());
   declare_trace(metrics_);
   timeline_.emplace(plan.network, metrics_);
   for (const SeriesInfo& series : plan.series) {
@@ -101,12 +101,12 @@ void Recorder::continue_from(const Metrics& earlier) {
 void Recorder::add_step(int64_t step, const std::vector<const StepRecord*>& by_node, double wall_s) {
   const auto live = std::ranges::count(by_node, true, &StepRecord::live);
   const double examples = (step == 1 ? 0 : metrics_.values("train/examples").back()) +
-                          static_cast<double>(live * plan_->feed.batch());
+                          static_cast<double>(live * plan_->batches.batch());
   for (const char* path : {"train/step", "comm/step", "time/step"})
     metrics_.append(path, static_cast<double>(step));
   metrics_.append("train/lr", plan_->settings.schedule.lr_at(step, plan_->steps));
   metrics_.append("train/examples", examples);
-  metrics_.append("train/tokens", examples * static_cast<double>(plan_->feed.shape().tokens));
+  metrics_.append("train/tokens", examples * static_cast<double>(plan_->batches.shape().tokens));
   metrics_.append("train/live", row_of(by_node, &StepRecord::live));
   metrics_.append("train/loss", row_of(by_node, &StepRecord::loss));
   metrics_.append("train/grad_norm", row_of(by_node, &StepRecord::grad_norm));

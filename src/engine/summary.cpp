@@ -36,8 +36,8 @@ std::string opening_summary(const Plan& plan, const World& world, const MemoryEs
   const auto options = plan.options.resolved();
   const auto hosts = std::ssize(std::set(world.hosts().begin(), world.hosts().end()));
   const auto& names = plan.hardware.device_names;
-  const double epochs =
-      static_cast<double>(plan.steps * plan.examples_per_step()) / static_cast<double>(plan.feed.examples());
+  const double epochs = static_cast<double>(plan.steps * plan.examples_per_step()) /
+                        static_cast<double>(plan.batches.examples());
   const Hardware& hardware = plan.hardware;
   std::string text = concat("skerry ", version, "\n");
   const auto line = [&](const char* label, const auto&... parts) {
@@ -47,14 +47,14 @@ std::string opening_summary(const Plan& plan, const World& world, const MemoryEs
        join(plan.settings.stage_names));
   line("nodes", plan.nodes(), " on ", counted(world.size(), "rank"), " and ", counted(hosts, "host"));
   line("device", join(std::set(names.begin(), names.end())),
-       hardware.note.empty() ? "" : " (" + hardware.note + ")", ", ", plan.settings.run.precision,
-       ", threads a rank: ", options.at("run.threads"));
-  line("model", plan.settings.model_kind, ", ", counted(plan.blueprint.layout().size(), "parameter"),
-       describe(plan.feed.shape()));
-  line("data", counted(plan.feed.examples(), "example"), " to train on; validation on ",
-       format_count(plan.eval_examples), " of ", format_count(plan.feed.val_examples()));
-  line("batch", plan.feed.batch(), " a node, micro-batch ", micro_batch, "; ",
-       format_count(plan.tokens_per_step()), " tokens a step");
+       hardware.reason.empty() ? "" : " (" + hardware.reason + ")", ", ", plan.settings.run.precision,
+       ", threads per rank: ", options.at("run.threads"));
+  line("model", plan.settings.model_kind, ", ", counted(plan.model_spec.layout().size(), "parameter"),
+       describe(plan.batches.shape()));
+  line("data", counted(plan.batches.examples(), "example"), " to train on; validation on ",
+       format_count(plan.eval_examples), " of ", format_count(plan.batches.val_examples()));
+  line("batch", plan.batches.batch(), " per node, micro-batch ", micro_batch, "; ",
+       format_count(plan.tokens_per_step()), " tokens per step");
   line("length", counted(plan.steps, "step"), ", ", counted(plan.steps * plan.tokens_per_step(), "token"),
        ", ", format_fixed(epochs, 2), " epochs");
   line("memory", "at least ", format_bytes(memory.total_bytes()), " of the ",
@@ -83,7 +83,7 @@ std::string closing_summary(const Metrics& metrics, const std::filesystem::path&
   const double steps = metrics.values("train/step").back();
   const double seconds = metrics.values("time/wall").back();
   std::string text = concat("Finished ", counted(static_cast<int64_t>(steps), "step"), " in ",
-                            format_seconds(seconds), ": ", format_seconds(seconds / steps), " a step, ",
+                            format_seconds(seconds), ": ", format_seconds(seconds / steps), " per step, ",
                             format_count(std::llround(metrics.values("train/tokens").back() / seconds)),
                             " tokens/s\n", "  training loss    ",
                             format_fixed(mean_of_last_row(metrics, "train/loss"), 4), " in the last step\n");
@@ -93,7 +93,7 @@ std::string closing_summary(const Metrics& metrics, const std::filesystem::path&
                " averaged model, ", format_fixed(metrics.values("eval/local_loss").back(), 4), " node 0\n");
   }
   return concat(text, "  communicated     ",
-                format_bytes(std::reduce(bytes.begin(), bytes.end()) / metrics.nodes), " a node\n",
+                format_bytes(std::reduce(bytes.begin(), bytes.end()) / metrics.nodes), " per node\n",
                 simulated_summary(metrics), "\n  results          ", out.string());
 }
 

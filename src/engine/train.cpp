@@ -115,7 +115,7 @@ ExitCode run(Plan& plan, TrainMode mode, const World& world, Log& log) {
   Fleet fleet(plan, world);
   const MicroBatch micro = choose_micro_batch(plan, world, fleet, memory, earlier.micro_batch);
   const int64_t micro_batch =
-      std::min(plan.settings.data.section.resolve("micro-batch", micro.size), plan.feed.batch());
+      std::min(plan.settings.data.section.resolve("micro-batch", micro.size), plan.batches.batch());
   Recorder recorder(plan, world);
 
   world.exchange();

@@ -182,7 +182,7 @@ bool Trainer::run_evaluation() {
 // On a real network, the averaged model exists only once the replicas have been merged.
 void Trainer::record_merge() {
   const bool replicas_agree = fleet_.common_model().has_value();
-  const int64_t bytes = 4 * plan_.blueprint.layout().size() + plan_.blueprint.layouts().buffer_bytes();
+  const int64_t bytes = 4 * plan_.model_spec.layout().size() + plan_.model_spec.layouts().buffer_bytes();
   if (world_.is_root()) recorder_.add_merge(step_, replicas_agree ? 0 : bytes);
 }
 
@@ -219,12 +219,12 @@ void Trainer::finish() {
   const ModelState mean = fleet_.mean_model();
   if (!world_.is_root()) return;
   Metadata metadata{{"format", "pt"}, {"format_version", model_format_version}};
-  metadata.insert(plan_.feed.data().notes.begin(), plan_.feed.data().notes.end());
+  metadata.insert(plan_.batches.data().notes.begin(), plan_.batches.data().notes.end());
   for (const Option& option : plan_.options.declared()) {
     if (option.key.starts_with("model.") && option.files.empty() && !option.value.empty())
       metadata[option.key] = option.value;
   }
-  write_safetensors(plan_.settings.run.out / model_file, plan_.blueprint.named(mean), metadata);
+  write_safetensors(plan_.settings.run.out / model_file, plan_.model_spec.named(mean), metadata);
   recorder_.publish("finished");
   log_.line(closing_summary(recorder_.metrics(), plan_.settings.run.out));
 }

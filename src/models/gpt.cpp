@@ -83,7 +83,7 @@ class Gpt final : public Model {
     return at::linear(features(pass, tokens).select(1, -1), pass[tokens_]);
   }
 
-  // A block keeps 16 widths a token for its backward pass, which needs about one block's worth more.
+  // A block keeps 16 widths per token for its backward pass, which needs about one block's worth more.
   double activation_bytes() const override {
     const int64_t floats = 16 * shape_.width * (shape_.layers + 1) + data_.vocab;
     return 4 * static_cast<double>(data_.tokens) * static_cast<double>(floats);

@@ -29,7 +29,7 @@ int64_t duration_ns(const Transfer& transfer, const Network& network) {
   for (size_t i = 0; i < transfer.members.size() && count > 1; ++i) {
     const int to = transfer.members[(i + 1) % transfer.members.size()];
     if (is_chain && to == transfer.leader) continue;
-    const LinkSpeed link = network.link(transfer.members[i], to);
+    const Link link = network.link(transfer.members[i], to);
     seconds = std::max(seconds, hops * link.latency_s + bits / link.bits_per_s);
   }
   require_countable(seconds * 1e9);

@@ -96,7 +96,7 @@ void add_row(RegionTable& table, const Header& header, const std::vector<std::st
     throw InputError(place, ": the bandwidth must be ", bandwidth_form, ", got '", cell(2), "'");
   if (!latency) throw InputError(place, ": the latency must be ", time_form, ", got '", cell(3), "'");
   const std::pair ends{keyword(cell(0)), keyword(cell(1))};
-  if (!table.links.try_emplace(ends, LinkSpeed{*bandwidth, *latency}).second) {
+  if (!table.links.try_emplace(ends, Link{*bandwidth, *latency}).second) {
     throw InputError(place, ": the link from ", ends.first, " to ", ends.second,
                      " is given twice; keep one row");
   }

@@ -11,7 +11,7 @@
 namespace skerry {
 
 /// One direction of the path between two nodes.
-struct LinkSpeed {
+struct Link {
   double bits_per_s = 0;
   double latency_s = 0;
 };
@@ -23,7 +23,7 @@ std::optional<double> parse_bits_per_second(std::string_view text);
 /// Links between named regions.
 struct RegionTable {
   std::vector<std::string> names;  ///< in the order they first appear
-  std::map<std::pair<std::string, std::string>, LinkSpeed> links;
+  std::map<std::pair<std::string, std::string>, Link> links;
 };
 
 /// Reads CSV with the columns from, to, bandwidth and latency. A row holds for both directions unless the

@@ -127,7 +127,7 @@ void Network::lay_links(const NetworkSettings& settings) {
         section.refuse("matrix", concat("has no link from ", table.names[from], " to ", table.names[to],
                                         "; add a row to ", settings.matrix));
       }
-      const LinkSpeed listed = found == table.links.end() ? LinkSpeed{} : found->second;
+      const Link listed = found == table.links.end() ? Link{} : found->second;
       links_.push_back({settings.efficiency * settings.bits_per_s.value_or(listed.bits_per_s),
                         settings.latency_s.value_or(listed.latency_s)});
     }
@@ -139,8 +139,9 @@ void Network::lay_links(const NetworkSettings& settings) {
 
 // Jitter is log-normal with mean 1.
 int64_t Network::compute_ns(int node, int64_t step) const {
-  const double luck = jitter_ == 0 ? 1 : std::exp(jitter_ * (key_.fold(node).normal(step) - jitter_ / 2));
-  return std::llround(static_cast<double>(step_time_ns_) * slowdown_[node] * luck);
+  const double jitter_factor =
+      jitter_ == 0 ? 1 : std::exp(jitter_ * (key_.fold(node).normal(step) - jitter_ / 2));
+  return std::llround(static_cast<double>(step_time_ns_) * slowdown_[node] * jitter_factor);
 }
 
 std::string Network::describe() const {

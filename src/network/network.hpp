@@ -35,7 +35,7 @@ class Network {
   Network(const NetworkSettings& settings, int nodes, double step_flops, const Key& key);
 
   int nodes() const { return static_cast<int>(slowdown_.size()); }
-  LinkSpeed link(int from, int to) const { return links_[region_[from] * regions_ + region_[to]]; }
+  Link link(int from, int to) const { return links_[region_[from] * regions_ + region_[to]]; }
   int64_t compute_ns(int node, int64_t step) const;
 
   /// For a summary.
@@ -50,7 +50,7 @@ class Network {
   Key key_;
   std::vector<size_t> region_;  // of each node
   size_t regions_ = 1;
-  std::vector<LinkSpeed> links_;
+  std::vector<Link> links_;
   std::string link_words_;
 };
 

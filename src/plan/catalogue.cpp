@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/strings.hpp"
-#include "models/blueprint.hpp"
+#include "models/model_spec.hpp"
 #include "plan/settings.hpp"
 #include "plan/stage_list.hpp"
 #include "skerry/codec.hpp"
@@ -65,7 +65,7 @@ std::vector<Component> catalogue() {
   };
   add("model", models(), [](const std::string& name, Options& options) {
     const DataShape toy{.vocab = 2, .context = 2, .tokens = 2, .input = {1, 2, 2}, .classes = 2};
-    const Blueprint blueprint(name, options.section("model"), toy, {}, Key(0));
+    const ModelSpec model_spec(name, options.section("model"), toy, {}, Key(0));
   });
   add("data", data_sources(),
       [](const std::string& name, Options& options) { data_sources().at(name)(options.section("data")); });

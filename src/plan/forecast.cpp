@@ -11,8 +11,8 @@ namespace skerry {
 namespace {
 
 int64_t bytes_of(const Forecast& forecast, const Plan& plan) {
-  return forecast.billing.bytes.value_or(4 * plan.blueprint.layout().size()) +
-         plan.blueprint.layouts().buffer_bytes();
+  return forecast.billing.bytes.value_or(4 * plan.model_spec.layout().size()) +
+         plan.model_spec.layouts().buffer_bytes();
 }
 
 void add_transfers(const Forecast& forecast, const Plan& plan, int64_t step,
@@ -81,8 +81,8 @@ std::string describe_forecast(const Plan& plan) {
     if (plan.nodes() > 1) syncs.push_back(concat(stage, " ", format_count(bytes), " bytes"));
   }
   const Times times = estimate(plan);
-  return concat("  network   ", plan.network.describe(), "\n",                                        //
-                "  a sync    ", syncs.empty() ? "none is announced" : join(syncs) + " a node", "\n",  //
+  return concat("  network   ", plan.network.describe(), "\n",                                          //
+                "  a sync    ", syncs.empty() ? "none is announced" : join(syncs) + " per node", "\n",  //
                 "  forecast  ", format_seconds(times.latest_ns / 1e9), " simulated, ",
                 format_fixed(100 * times.computing_ns / std::max(1.0, times.latest_ns), 1),
                 "% of it computing\n");

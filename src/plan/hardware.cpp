@@ -74,13 +74,13 @@ std::vector<int> allowed_cores() {
 int64_t spare_threads(const World& world) {
   const std::vector<int> own = allowed_cores();
   const std::vector<std::string> notes = world.exchange(pack(own));
-  int64_t rivals = 0;
+  int64_t ranks_on_these_cores = 0;
   for (int rank = 0; rank < world.size(); ++rank) {
     const auto cores = Unpacker(notes[rank]).next<std::vector<int>>();
     const bool overlaps = std::ranges::find_first_of(own, cores) != own.end();
-    if (overlaps && world.hosts()[rank] == world.hosts()[world.rank()]) ++rivals;
+    if (overlaps && world.hosts()[rank] == world.hosts()[world.rank()]) ++ranks_on_these_cores;
   }
-  int64_t threads = std::ssize(own) / rivals;
+  int64_t threads = std::ssize(own) / ranks_on_these_cores;
   if (const char* limit = std::getenv("OMP_NUM_THREADS"))
     threads = std::min(threads, parse_integer(limit).value_or(threads));
   for (const std::string& note : world.exchange(pack(threads)))
@@ -95,7 +95,7 @@ Hardware choose_hardware(const RunSettings& run, const World& world) {
   Hardware hardware;
   const at::Device device = hardware.device = choose_device(run, world);
   if (run.device == "auto")
-    hardware.note = device.is_cpu() ? "auto: " + why_no_gpu() : "auto: a GPU is visible";
+    hardware.reason = device.is_cpu() ? "auto: " + why_no_gpu() : "auto: a GPU is visible";
 
   const CudaInfo info = device.is_cuda() ? cuda_info(device.index()) : CudaInfo{"", device.str()};
   if (device.is_cuda()) require_supported(info, run);

@@ -13,7 +13,7 @@ namespace skerry {
 struct Hardware {
   at::Device device = at::kCPU;
   std::string processor;                  ///< the kind of it, as far as that decides the bits
-  std::string note;                       ///< why, if the choice was automatic
+  std::string reason;                     ///< why, if the choice was automatic
   std::vector<std::string> device_names;  ///< of every rank
   std::vector<int> sharers;               ///< the ranks that draw on the same memory, this one among them
   bool emulates_bf16 = false;             ///< a GPU that has no bf16 instructions

@@ -74,9 +74,9 @@ double available_bytes(at::Device device) {
 }  // namespace
 
 MemoryEstimate estimate_memory(const Plan& plan, const World& world) {
-  const double model_bytes = 4 * static_cast<double>(plan.blueprint.layout().size());
+  const double model_bytes = 4 * static_cast<double>(plan.model_spec.layout().size());
   const double examples =
-      static_cast<double>(std::min(plan.settings.data.micro_batch.value_or(1), plan.feed.batch()));
+      static_cast<double>(std::min(plan.settings.data.micro_batch.value_or(1), plan.batches.batch()));
   const double precision_factor = plan.settings.run.precision == "bf16" ? 0.5 : 1;
   const double scratch_models = plan.eval_examples > 0 ? 2 : 1;
 
@@ -86,7 +86,7 @@ MemoryEstimate estimate_memory(const Plan& plan, const World& world) {
   for (const int rank : plan.hardware.sharers) {
     memory.state_bytes += plan.placement.node_count(rank) * (2 * model_bytes + plan.node_state_bytes) +
                           scratch_models * model_bytes + (rank == 0 ? plan.master_state_bytes : 0);
-    memory.activation_bytes += examples * precision_factor * plan.blueprint.model().activation_bytes();
+    memory.activation_bytes += examples * precision_factor * plan.model_spec.model().activation_bytes();
   }
   world.exchange();
   return memory;
@@ -97,7 +97,7 @@ void require_fit(const MemoryEstimate& memory, const Plan& plan) {
   const bool state_fits = memory.state_bytes < memory.available_bytes;
   throw InputError("the run needs about ", format_bytes(memory.total_bytes()), " of memory on ",
                    plan.hardware.device, " (", format_bytes(memory.state_bytes),
-                   " for the state of its nodes of ", format_count(plan.blueprint.layout().size()),
+                   " for the state of its nodes of ", format_count(plan.model_spec.layout().size()),
                    " parameters, ", format_bytes(memory.activation_bytes), " for activations), and ",
                    format_bytes(memory.available_bytes), " is free; ",
                    state_fits ? "lower data.micro-batch or model.context"

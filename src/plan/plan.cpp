@@ -11,7 +11,7 @@ namespace skerry {
 namespace {
 
 Placement place_nodes(const RunSettings& run, const World& world) {
-  world.link().watchdog().set_timeout(run.timeout_s);  // before anything that could hang
+  world.communicator().watchdog().set_timeout(run.timeout_s);  // before anything that could hang
   const int64_t nodes = run.section.resolve("nodes", run.nodes.value_or(world.size()));
   if (nodes < world.size()) {
     run.section.refuse("nodes", concat("must be at least the rank count, ", world.size(), ", got ", nodes,
@@ -21,12 +21,12 @@ Placement place_nodes(const RunSettings& run, const World& world) {
 }
 
 double count_step_flops(const Plan& plan) {
-  if (!plan.blueprint.has_model())
+  if (!plan.model_spec.has_model())
     throw InputError("model.factory is not set; name a function, such as my.py:make");
-  if (plan.blueprint.layout().size() == 0) throw InputError("the model has no weights to train");
-  const double weight_flops =
-      6 * static_cast<double>(plan.blueprint.layout().size()) * static_cast<double>(plan.feed.shape().tokens);
-  return static_cast<double>(plan.feed.batch()) * (weight_flops + plan.blueprint.model().extra_flops());
+  if (plan.model_spec.layout().size() == 0) throw InputError("the model has no weights to train");
+  const double weight_flops = 6 * static_cast<double>(plan.model_spec.layout().size()) *
+                              static_cast<double>(plan.batches.shape().tokens);
+  return static_cast<double>(plan.batches.batch()) * (weight_flops + plan.model_spec.model().extra_flops());
 }
 
 // The step at which the nodes have trained on this many batches between them, or else `most`.
@@ -51,13 +51,13 @@ int64_t count_steps(const Plan& plan) {
   const RunSettings& run = plan.settings.run;
   if (!run.steps && !run.epochs && !run.tokens)
     throw InputError("the run has no end; set run.steps, run.epochs or run.tokens");
-  const auto batch = static_cast<double>(plan.feed.batch());
+  const auto batch = static_cast<double>(plan.batches.batch());
   double steps = run.steps ? static_cast<double>(*run.steps) : INFINITY;
   if (run.epochs)
-    steps = steps_for(*run.epochs * static_cast<double>(plan.feed.examples()) / batch, steps, plan);
+    steps = steps_for(*run.epochs * static_cast<double>(plan.batches.examples()) / batch, steps, plan);
   if (run.tokens) {
-    const int64_t batches = (*run.tokens - 1) / (plan.feed.batch() * plan.feed.shape().tokens) + 1;
-    steps = steps_for(static_cast<double>(batches), steps, plan);
+    const int64_t batch_count = (*run.tokens - 1) / (plan.batches.batch() * plan.batches.shape().tokens) + 1;
+    steps = steps_for(static_cast<double>(batch_count), steps, plan);
   }
   if (steps * static_cast<double>(plan.tokens_per_step()) > 0x1p53) {
     throw InputError("the run would take over 9e15 tokens; lower run.steps, run.epochs or run.tokens");
@@ -66,7 +66,7 @@ int64_t count_steps(const Plan& plan) {
 }
 
 int64_t count_eval_examples(const Plan& plan) {
-  const int64_t present = plan.feed.val_examples();
+  const int64_t present = plan.batches.val_examples();
   const auto& wanted = plan.settings.eval.examples;
   if (present == 0 && wanted != 0) {
     throw InputError(
@@ -83,9 +83,9 @@ Plan::Plan(const Config& config, const World& world)
       settings(options),
       placement(place_nodes(settings.run, world)),
       hardware(choose_hardware(settings.run, world)),
-      feed(settings.data, options, nodes(), key("order")),
-      blueprint(settings.model_kind, options.section("model"), feed.shape(), settings.model_init,
-                key("weights")),
+      batches(settings.data, options, nodes(), key("order")),
+      model_spec(settings.model_kind, options.section("model"), batches.shape(), settings.model_init,
+                 key("weights")),
       step_flops(count_step_flops(*this)),
       network(settings.network, nodes(), step_flops, key("jitter")),
       membership(settings.failures, nodes(), key("failures")),
@@ -107,7 +107,7 @@ Plan::Plan(const Config& config, const World& world)
   const auto alphabet = [](const Metadata& notes) {
     return notes.contains("alphabet") ? notes.at("alphabet") : "";
   };
-  if (const std::string saved = alphabet(blueprint.init_metadata()), own = alphabet(feed.data().notes);
+  if (const std::string saved = alphabet(model_spec.init_metadata()), own = alphabet(batches.data().notes);
       !saved.empty() && !own.empty() && saved != own) {
     warnings.emplace_back(
         "model.init was trained on a text with other characters, so its token ids mean other things");
@@ -125,7 +125,7 @@ Plan::Plan(const Config& config, const World& world)
 }
 
 void Plan::rehearse_stages() {
-  StageContext context = rehearsal(options, blueprint.layout(), feed.shares(), steps);
+  StageContext context = rehearsal(options, model_spec.layout(), batches.shares(), steps);
   NodeState state(at::kMeta);
   for (const std::string& name : settings.stage_names) make_stage(name, context, state);
   series = context.series;
@@ -143,14 +143,14 @@ void Plan::fingerprint_inputs() {
     inputs[option.key] =
         fingerprint(option.files) + (is_function ? option.value.substr(option.value.rfind(':')) : "");
   }
-  uint32_t sum = checksum(format_ini(feed.data().notes));
-  for (const SharedDataset& part : feed.data().train) {
+  uint32_t sum = checksum(format_ini(batches.data().notes));
+  for (const SharedDataset& part : batches.data().train) {
     const Batch probe = part->load(std::array<int64_t, 2>{0, part->size() / 2}, Key(0));
     for (const Tensor& tensor : {probe.inputs.contiguous(), probe.targets.contiguous()}) {
       sum = checksum({static_cast<const char*>(tensor.const_data_ptr()), tensor.nbytes()}, sum);
     }
   }
-  inputs[examples_key] = concat(feed.examples(), "-", feed.val_examples(), "-", std::hex, sum);
+  inputs[examples_key] = concat(batches.examples(), "-", batches.val_examples(), "-", std::hex, sum);
 }
 
 void Plan::check_ranks_agree(const World& world) const {

@@ -6,8 +6,8 @@
 
 #include "comm/placement.hpp"
 #include "comm/world.hpp"
-#include "data/feed.hpp"
-#include "models/blueprint.hpp"
+#include "data/batch_source.hpp"
+#include "models/model_spec.hpp"
 #include "plan/hardware.hpp"
 #include "plan/settings.hpp"
 #include "plan/stage_list.hpp"
@@ -25,8 +25,8 @@ struct Plan {
   Plan& operator=(const Plan&) = delete;
 
   int nodes() const { return placement.nodes(); }
-  int64_t examples_per_step() const { return feed.batch() * nodes(); }
-  int64_t tokens_per_step() const { return examples_per_step() * feed.shape().tokens; }
+  int64_t examples_per_step() const { return batches.batch() * nodes(); }
+  int64_t tokens_per_step() const { return examples_per_step() * batches.shape().tokens; }
   Key key(std::string_view purpose) const { return run_key(settings.run.seed, purpose); }
 
   /// The stages, and then the engine's own "rejoin".
@@ -36,8 +36,8 @@ struct Plan {
   Settings settings;
   Placement placement;
   Hardware hardware;
-  Feed feed;
-  Blueprint blueprint;
+  BatchSource batches;
+  ModelSpec model_spec;
 
   double step_flops;  ///< of one node
   Network network;

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "base/options.hpp"
-#include "data/feed.hpp"
+#include "data/batch_source.hpp"
 #include "network/membership.hpp"
 #include "network/network.hpp"
 
@@ -90,7 +90,7 @@ struct Settings {
   LaunchSettings launch;
   std::string model_kind;
   std::filesystem::path model_init;
-  FeedSettings data;
+  DataSettings data;
   std::vector<std::string> stage_names;  ///< of stages and optimizers
   ScheduleSettings schedule;
   EvalSettings eval;

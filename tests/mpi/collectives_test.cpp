@@ -27,11 +27,12 @@ struct Direct final : Channel {
 
 // Runs `body` as the only stage of every node.
 void run(const World& world, int nodes, int64_t steps, bool exact, const Body& body,
-         size_t link_capacity = 256) {
+         size_t communicator_capacity = 256) {
   const Placement placement(nodes, world.size());
   Transport transport({.exact = exact});
-  Rounds rounds(world, transport,
-                {.placement = placement, .stage_names = {"test"}, .link_capacity = link_capacity});
+  Rounds rounds(
+      world, transport,
+      {.placement = placement, .stage_names = {"test"}, .communicator_capacity = communicator_capacity});
   for (int64_t step = 1; step <= steps; ++step) {
     rounds.begin_step(step);
     for (int node = placement.first_node(world.rank()); node < placement.first_node(world.rank() + 1);
@@ -134,7 +135,7 @@ TEST(Collectives, OneHundredThousandIslandRoundsExhaustNoCommunicators) {
     pair.mean(value);
     wrong += value.item<float>() * 2 == static_cast<float>(pair.members()[0] + pair.members()[1]) ? 0 : 1;
   };
-  run(World(), 4, 100'000, false, average_in_pairs, /*link_capacity=*/0);
+  run(World(), 4, 100'000, false, average_in_pairs, /*communicator_capacity=*/0);
   EXPECT_EQ(wrong, 0);
 }
 

@@ -94,7 +94,7 @@ def test_a_dry_run_counts_beyond_an_int_and_writes_nothing():
     }
     done = train("run", huge, ["--dry-run"], ranks=2)
     assert done.stdout.count("174,604,259,328 parameters") == 1  # GPT-3
-    assert "128 tokens a step" in done.stdout
+    assert "128 tokens per step" in done.stdout
     assert re.search(r"memory +at least [\d.]+ TB", done.stdout)
     config = configparser.ConfigParser()
     config.read_string(done.stdout[done.stdout.index("\n[") :])

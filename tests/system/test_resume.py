@@ -53,7 +53,7 @@ def test_a_run_resumes_on_other_rank_counts_with_its_threads_and_micro_batch():
     automatic = options | {"run.threads": None, "data.micro-batch": None}
     train("run", options | {"run.stop-after": 2}, ranks=4, code=75)
     train("run", automatic | {"run.stop-after": 5}, ranks=3, code=75)
-    assert "threads a rank: 2" in train("run", automatic).stdout
+    assert "threads per rank: 2" in train("run", automatic).stdout
     assert_same_bits(read("run"), trained("unbroken", options, ranks=2))
 
 

@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "comm/link.hpp"
+#include "comm/communicator.hpp"
 
 namespace skerry {
 
@@ -14,26 +14,26 @@ using RankSet = std::vector<int>;
 
 /// Communicators for subsets of the ranks. MPI has only a few thousand, so the oldest are freed.
 /// Every rank keeps the same books, which is how all split and free in the same order.
-class LinkCache {
+class CommunicatorCache {
  public:
-  LinkCache(const Link& world, size_t capacity) : world_(&world), capacity_(capacity) {}
-  LinkCache(const LinkCache&) = delete;
-  LinkCache& operator=(const LinkCache&) = delete;
-  ~LinkCache();
+  CommunicatorCache(const Communicator& world, size_t capacity) : world_(&world), capacity_(capacity) {}
+  CommunicatorCache(const CommunicatorCache&) = delete;
+  CommunicatorCache& operator=(const CommunicatorCache&) = delete;
+  ~CommunicatorCache();
 
   /// All ranks call this with the same sets, before they ask for any of them.
   void prepare(const std::vector<RankSet>& sets);
 
-  /// The link of a prepared set that this rank is in, or null if it is alone there.
-  const Link* link(const RankSet& set) const;
+  /// The communicator of a prepared set that this rank is in, or null if it is alone there.
+  const Communicator* communicator(const RankSet& set) const;
 
  private:
   bool needs_split(const RankSet& set) const;
   void free_oldest();
 
-  const Link* world_;
+  const Communicator* world_;
   size_t capacity_;
-  std::map<RankSet, std::optional<Link>> links_;  // empty where this rank is no member
+  std::map<RankSet, std::optional<Communicator>> communicators_;  // empty where this rank is no member
   std::deque<RankSet> by_age_;
 };
 

@@ -1,4 +1,4 @@
-#include "models/blueprint.hpp"
+#include "models/model_spec.hpp"
 
 #include <utility>
 
@@ -17,7 +17,7 @@ std::string without_wrappers(std::string name) {
 
 }  // namespace
 
-Blueprint::Blueprint(const std::string& kind, Section options, DataShape data, std::filesystem::path init,
+ModelSpec::ModelSpec(const std::string& kind, Section options, DataShape data, std::filesystem::path init,
                      const Key& key)
     : options_(std::move(options)), data_(std::move(data)), key_(key), init_(std::move(init)) {
   if (!init_.empty()) saved_ = {file_.emplace(init_).tensors(), file_->metadata()};
@@ -25,13 +25,13 @@ Blueprint::Blueprint(const std::string& kind, Section options, DataShape data, s
   if (file_ && model_) match_saved();
 }
 
-Weight Blueprint::declare(Declared declared) {
+Weight ModelSpec::declare(Declared declared) {
   if (!place_of_.try_emplace(declared.name, declared_.size()).second)
     throw RunError("the model declares ", declared.name, " twice");
   return declared_.emplace_back(std::move(declared)).weight;
 }
 
-Weight Blueprint::weight(std::string name, std::vector<int64_t> shape, Init init, int block) {
+Weight ModelSpec::weight(std::string name, std::vector<int64_t> shape, Init init, int block) {
   layouts_.params.add(name, std::move(shape), block);
   return declare({std::move(name),
                   {Weight::Kind::weight, static_cast<int>(layouts_.params.slots().size()) - 1},
@@ -41,7 +41,7 @@ Weight Blueprint::weight(std::string name, std::vector<int64_t> shape, Init init
                   {}});
 }
 
-Weight Blueprint::buffer(std::string name, const Tensor& initial) {
+Weight ModelSpec::buffer(std::string name, const Tensor& initial) {
   const bool is_real = initial.is_floating_point();
   Layout& layout = is_real ? layouts_.statistics : layouts_.counters;
   layout.add(name, initial.sizes().vec());
@@ -50,17 +50,17 @@ Weight Blueprint::buffer(std::string name, const Tensor& initial) {
   return declare({std::move(name), weight, initial, {}, {}, {}});
 }
 
-void Blueprint::constant(std::string name, const Tensor& value) {
+void ModelSpec::constant(std::string name, const Tensor& value) {
   declare({std::move(name), {}, value, {}, {}, {}});
 }
 
-void Blueprint::tie(std::string name, const std::string& first_name, bool is_saved) {
+void ModelSpec::tie(std::string name, const std::string& first_name, bool is_saved) {
   const size_t place = place_of_.at(first_name);
   if (!place_of_.try_emplace(name, place).second) throw RunError("the model declares ", name, " twice");
   if (is_saved) declared_[place].other_names.push_back(std::move(name));
 }
 
-void Blueprint::match_saved() {
+void ModelSpec::match_saved() {
   const auto misfit = [&](const auto&... parts) {
     return InputError("model.init: ", init_, " ", parts...,
                       "; set the [model] options to those it was saved with");
@@ -85,7 +85,7 @@ void Blueprint::match_saved() {
   }
 }
 
-ModelState Blueprint::initial_state() const {
+ModelState ModelSpec::initial_state() const {
   const ModelState state{at::zeros({layouts_.params.size()}), at::zeros({layouts_.statistics.size()}),
                          at::zeros({layouts_.counters.size()}, at::kLong)};
   const ModelTensors tensors = views_of(layouts_, state);
@@ -103,7 +103,7 @@ ModelState Blueprint::initial_state() const {
   return state;
 }
 
-NamedTensors Blueprint::named(const ModelState& state) const {
+NamedTensors ModelSpec::named(const ModelState& state) const {
   const ModelTensors tensors = views_of(layouts_, state);
   NamedTensors all;
   for (const Declared& own : declared_) {

@@ -9,8 +9,8 @@
 namespace skerry {
 
 /// The options under [data] that hold for any kind of data.
-struct FeedSettings {
-  explicit FeedSettings(Options& options);
+struct DataSettings {
+  explicit DataSettings(Options& options);
 
   Section section;
   std::string kind;
@@ -24,10 +24,10 @@ struct FeedSettings {
 };
 
 /// A run's data, shared among its nodes.
-class Feed {
+class BatchSource {
  public:
   /// Opens the data. Throws InputError.
-  Feed(const FeedSettings& settings, Options& options, int nodes, const Key& key);
+  BatchSource(const DataSettings& settings, Options& options, int nodes, const Key& key);
 
   const Data& data() const { return data_; }
   const DataShape& shape() const { return data_.shape; }
@@ -42,7 +42,7 @@ class Feed {
   Batch load(int node, int64_t step, std::optional<int64_t> count = {}) const;
 
  private:
-  void partition(const FeedSettings& settings);
+  void partition(const DataSettings& settings);
 
   int nodes_;
   int64_t batch_;

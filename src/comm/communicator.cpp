@@ -1,4 +1,4 @@
-#include "comm/link.hpp"
+#include "comm/communicator.hpp"
 
 #include <mpi.h>
 
@@ -33,7 +33,7 @@ std::vector<int> offsets_of(std::span<const int> counts) {
 
 }  // namespace
 
-struct Link::Handle {
+struct Communicator::Handle {
   MPI_Comm comm = MPI_COMM_NULL;
   std::vector<int64_t> numbers;  // here, so that it outlives a request that was given up
 
@@ -42,17 +42,17 @@ struct Link::Handle {
   }
 };
 
-Link::Link(std::unique_ptr<Handle> handle, std::shared_ptr<Watchdog> watchdog)
+Communicator::Communicator(std::unique_ptr<Handle> handle, std::shared_ptr<Watchdog> watchdog)
     : handle_(std::move(handle)), watchdog_(std::move(watchdog)) {
   MPI_Comm_rank(handle_->comm, &rank_);
   MPI_Comm_size(handle_->comm, &size_);
 }
 
-Link::Link(Link&&) noexcept = default;
-Link& Link::operator=(Link&&) noexcept = default;
-Link::~Link() = default;
+Communicator::Communicator(Communicator&&) noexcept = default;
+Communicator& Communicator::operator=(Communicator&&) noexcept = default;
+Communicator::~Communicator() = default;
 
-Link Link::everyone() {
+Communicator Communicator::everyone() {
   auto handle = std::make_unique<Handle>();
   MPI_Comm_dup(MPI_COMM_WORLD, &handle->comm);
   int rank = 0;
@@ -60,15 +60,15 @@ Link Link::everyone() {
   return {std::move(handle), std::make_shared<Watchdog>(rank)};
 }
 
-std::optional<Link> Link::split(std::optional<int> colour) const {
+std::optional<Communicator> Communicator::split(std::optional<int> colour) const {
   const Watchdog::Wait wait(*watchdog_, "MPI_Comm_split");
   auto handle = std::make_unique<Handle>();
   MPI_Comm_split(handle_->comm, colour.value_or(MPI_UNDEFINED), rank_, &handle->comm);
   if (!colour) return std::nullopt;
-  return Link(std::move(handle), watchdog_);
+  return Communicator(std::move(handle), watchdog_);
 }
 
-void Link::all_reduce(void* data, int64_t count, Reduction reduction) const {
+void Communicator::all_reduce(void* data, int64_t count, Reduction reduction) const {
   const Watchdog::Wait wait(*watchdog_, "MPI_Allreduce");
   MPI_Datatype type = reduction == Reduction::sum_float32 ? MPI_FLOAT
                       : reduction == Reduction::sum_int64 ? MPI_INT64_T
@@ -81,13 +81,13 @@ void Link::all_reduce(void* data, int64_t count, Reduction reduction) const {
   });
 }
 
-void Link::broadcast(void* data, int64_t bytes, int root) const {
+void Communicator::broadcast(void* data, int64_t bytes, int root) const {
   const Watchdog::Wait wait(*watchdog_, "MPI_Bcast");
   in_chunks(data, bytes,
             [&](char* chunk, int count) { MPI_Bcast(chunk, count, MPI_BYTE, root, handle_->comm); });
 }
 
-void Link::all_gather_rows(void* table, int64_t row_bytes, std::span<const int> rows) const {
+void Communicator::all_gather_rows(void* table, int64_t row_bytes, std::span<const int> rows) const {
   const Watchdog::Wait wait(*watchdog_, "MPI_Allgatherv");
   const std::vector<int> offsets = offsets_of(rows);
   in_chunks(table, row_bytes, [&](char* columns, int width) {
@@ -102,14 +102,14 @@ void Link::all_gather_rows(void* table, int64_t row_bytes, std::span<const int> 
   });
 }
 
-void Link::all_to_all(const float* send, std::span<const int> send_counts, float* receive,
-                      std::span<const int> receive_counts) const {
+void Communicator::all_to_all(const float* send, std::span<const int> send_counts, float* receive,
+                              std::span<const int> receive_counts) const {
   const Watchdog::Wait wait(*watchdog_, "MPI_Alltoallv");
   MPI_Alltoallv(send, send_counts.data(), offsets_of(send_counts).data(), MPI_FLOAT, receive,
                 receive_counts.data(), offsets_of(receive_counts).data(), MPI_FLOAT, handle_->comm);
 }
 
-std::vector<double> Link::gather(std::span<const double> values) const {
+std::vector<double> Communicator::gather(std::span<const double> values) const {
   const Watchdog::Wait wait(*watchdog_, "MPI_Gather");
   std::vector<double> all(rank_ == 0 ? values.size() * size_ : 0);
   const auto count = static_cast<int>(values.size());
@@ -117,7 +117,8 @@ std::vector<double> Link::gather(std::span<const double> values) const {
   return all;
 }
 
-std::optional<std::vector<int64_t>> Link::all_gather_patiently(int64_t number, double timeout_s) const {
+std::optional<std::vector<int64_t>> Communicator::all_gather_patiently(int64_t number,
+                                                                       double timeout_s) const {
   if (size_ == 1) return std::vector{number};
   const Watchdog::Wait wait(*watchdog_, "MPI_Iallgather");
   auto& numbers = handle_->numbers;
@@ -140,7 +141,7 @@ std::optional<std::vector<int64_t>> Link::all_gather_patiently(int64_t number, d
   }
 }
 
-std::vector<int> Link::roll_call() const {
+std::vector<int> Communicator::roll_call() const {
   std::vector<MPI_Request> requests(size_);
   for (int other = 0; other < size_; ++other) {
     MPI_Isend(nullptr, 0, MPI_BYTE, other, roll_call_tag, handle_->comm, &requests[other]);
@@ -161,7 +162,8 @@ std::vector<int> Link::roll_call() const {
   return {present.begin(), present.end()};
 }
 
-std::vector<std::string> Link::all_gather_texts(std::string_view text, std::span<const int> lengths) const {
+std::vector<std::string> Communicator::all_gather_texts(std::string_view text,
+                                                        std::span<const int> lengths) const {
   const std::vector<int> offsets = offsets_of(lengths);
   std::string all(offsets.back() + lengths.back(), '\0');
   if (!all.empty()) {

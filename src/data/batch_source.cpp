@@ -1,4 +1,4 @@
-#include "data/feed.hpp"
+#include "data/batch_source.hpp"
 
 #include "base/files.hpp"
 #include "base/strings.hpp"
@@ -35,7 +35,7 @@ std::string guess_kind(Options& options) {
   return is_idx ? "images" : "tokens";
 }
 
-int64_t node_batch(const FeedSettings& settings, Options& options, int nodes) {
+int64_t node_batch(const DataSettings& settings, Options& options, int nodes) {
   options.omit(settings.global_batch ? "data.batch" : "data.global-batch");
   if (!settings.global_batch) return settings.batch;
   if (*settings.global_batch % nodes != 0) {
@@ -52,16 +52,16 @@ Registry<DataSourceFactory>& data_sources() {
   return registry;
 }
 
-FeedSettings::FeedSettings(Options& options)
+DataSettings::DataSettings(Options& options)
     : section(data_section(options)),
       kind(section.choice("kind", "auto", kinds(),
                           "the kind of data; auto goes by the other options and the files")),
-      batch(section.integer("batch", 16, "examples a node and step", Range::between(1, 1e8))),
+      batch(section.integer("batch", 16, "examples per node and step", Range::between(1, 1e8))),
       global_batch(section.integer_or("global-batch", "none",
-                                      "examples a step over all nodes, in place of data.batch",
+                                      "examples per step over all nodes, in place of data.batch",
                                       Range::between(1, 1e8))),
       micro_batch(section.integer_or("micro-batch", "auto",
-                                     "examples a forward pass; auto is the most that fit",
+                                     "examples per forward pass; auto is the most that fit",
                                      Range::between(1, 1e15))),
       remeasure(section.flag("remeasure", false, "find the automatic micro-batch anew, not in the cache")),
       shuffle(section.flag("shuffle", true, "a fresh order of the examples in each epoch")),
@@ -70,7 +70,7 @@ FeedSettings::FeedSettings(Options& options)
       alpha(section.real("alpha", 0.5, "of the Dirichlet partition; smaller is less even",
                          Range::between(1e-6, 1e9))) {}
 
-Feed::Feed(const FeedSettings& settings, Options& options, int nodes, const Key& key)
+BatchSource::BatchSource(const DataSettings& settings, Options& options, int nodes, const Key& key)
     : nodes_(nodes), batch_(node_batch(settings, options, nodes)), shuffle_(settings.shuffle), key_(key) {
   const std::string kind = settings.kind == "auto" ? guess_kind(options) : settings.kind;
   settings.section.resolve("kind", kind);
@@ -82,7 +82,7 @@ Feed::Feed(const FeedSettings& settings, Options& options, int nodes, const Key&
   }
 }
 
-void Feed::partition(const FeedSettings& settings) {
+void BatchSource::partition(const DataSettings& settings) {
   const std::string& way = settings.partition;
   if (std::ssize(data_.train) == nodes_ && (nodes_ == 1 || way == "iid" || way == "per-file")) return;
   if (data_.train.size() != 1 || way == "per-file") {
@@ -98,20 +98,20 @@ void Feed::partition(const FeedSettings& settings) {
   }
 }
 
-std::vector<double> Feed::shares() const {
+std::vector<double> BatchSource::shares() const {
   std::vector<double> sizes(nodes_, static_cast<double>(examples()) / nodes_);
   for (size_t node = 0; data_.train.size() > 1 && node < sizes.size(); ++node)
     sizes[node] = static_cast<double>(data_.train[node]->size());
   return sizes;
 }
 
-int64_t Feed::examples() const {
+int64_t BatchSource::examples() const {
   int64_t total = 0;
   for (const SharedDataset& part : data_.train) total += part->size();
   return total;
 }
 
-Batch Feed::load(int node, int64_t step, std::optional<int64_t> count) const {
+Batch BatchSource::load(int node, int64_t step, std::optional<int64_t> count) const {
   const bool is_shared = data_.train.size() == 1;
   const Dataset& set = *data_.train[is_shared ? 0 : node];
   std::vector<int64_t> examples =

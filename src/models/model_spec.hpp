@@ -14,11 +14,11 @@
 namespace skerry {
 
 /// A model and what it declared. It holds no weights, so it costs nothing even for one that cannot fit.
-class Blueprint final : private ModelSetup {
+class ModelSpec final : private ModelSetup {
  public:
   /// `init` is a safetensors file to start from, or empty. Throws InputError unless it holds exactly this
   /// model.
-  Blueprint(const std::string& kind, Section options, DataShape data, std::filesystem::path init,
+  ModelSpec(const std::string& kind, Section options, DataShape data, std::filesystem::path init,
             const Key& key);
 
   bool has_model() const { return model_ != nullptr; }

@@ -14,21 +14,22 @@ namespace skerry {
 enum class Reduction : uint8_t { sum_float32, sum_int64, max_int32 };
 
 /// An MPI communicator and its collectives on raw memory. Sizes are not limited to an int.
-class Link {
+class Communicator {
  public:
   /// All the job's ranks.
-  static Link everyone();
+  static Communicator everyone();
 
-  Link(Link&&) noexcept;
-  Link& operator=(Link&&) noexcept;
-  ~Link();
+  Communicator(Communicator&&) noexcept;
+  Communicator& operator=(Communicator&&) noexcept;
+  ~Communicator();
 
   int rank() const { return rank_; }
   int size() const { return size_; }
   Watchdog& watchdog() const { return *watchdog_; }
 
-  /// All ranks call this. Those that give the same colour get a link to each other, in the same order.
-  std::optional<Link> split(std::optional<int> colour) const;
+  /// All ranks call this. Those that give the same colour get a communicator to each other, in the same
+  /// order.
+  std::optional<Communicator> split(std::optional<int> colour) const;
 
   void all_reduce(void* data, int64_t count, Reduction reduction) const;
   void broadcast(void* data, int64_t bytes, int root) const;
@@ -55,7 +56,7 @@ class Link {
 
  private:
   struct Handle;
-  Link(std::unique_ptr<Handle> handle, std::shared_ptr<Watchdog> watchdog);
+  Communicator(std::unique_ptr<Handle> handle, std::shared_ptr<Watchdog> watchdog);
 
   std::unique_ptr<Handle> handle_;
   std::shared_ptr<Watchdog> watchdog_;
