@@ -1,7 +1,10 @@
 #pragma once
 
+#include <map>
+#include <optional>
 #include <string>
 #include <string_view>
+#include <tuple>
 #include <type_traits>
 #include <vector>
 
@@ -11,6 +14,10 @@ namespace skerry {
 
 template <class T>
 concept Plain = std::is_arithmetic_v<T> || std::is_enum_v<T>;
+
+/// A struct that lists its members as `static auto fields(auto& self) { return std::tie(self.a, self.b); }`.
+template <class T>
+concept Composite = requires(T item) { T::fields(item); };
 
 /// Lays values end to end for another rank of the same build. Not a file format.
 class Packer {
@@ -29,6 +36,22 @@ class Packer {
   Packer& operator<<(const std::vector<T>& items) {
     *this << items.size();
     for (const auto& item : items) *this << item;
+    return *this;
+  }
+  template <class Key, class Value>
+  Packer& operator<<(const std::map<Key, Value>& items) {
+    *this << items.size();
+    for (const auto& [key, value] : items) *this << key << value;
+    return *this;
+  }
+  template <class T>
+  Packer& operator<<(const std::optional<T>& item) {
+    *this << item.has_value();
+    return item ? *this << *item : *this;
+  }
+  template <Composite T>
+  Packer& operator<<(const T& item) {
+    std::apply([this](const auto&... fields) { (*this << ... << fields); }, T::fields(item));
     return *this;
   }
 
@@ -58,6 +81,21 @@ class Unpacker {
     for (auto& item : items) *this >> item;
     return *this;
   }
+  template <class Key, class Value>
+  Unpacker& operator>>(std::map<Key, Value>& items) {
+    for (auto left = next<size_t>(); left > 0; --left) *this >> items[next<Key>()];
+    return *this;
+  }
+  template <class T>
+  Unpacker& operator>>(std::optional<T>& item) {
+    item = next<bool>() ? std::optional(next<T>()) : std::nullopt;
+    return *this;
+  }
+  template <Composite T>
+  Unpacker& operator>>(T& item) {
+    std::apply([this](auto&... fields) { (*this >> ... >> fields); }, T::fields(item));
+    return *this;
+  }
 
   template <class T>
   T next() {
@@ -65,7 +103,6 @@ class Unpacker {
     *this >> value;
     return value;
   }
-  bool done() const { return rest_.empty(); }
 
  private:
   std::string_view take(size_t count) {
@@ -83,6 +120,11 @@ std::string pack(const Values&... values) {
   Packer packer;
   (packer << ... << values);
   return packer.bytes();
+}
+
+template <class T>
+T unpack([[maybe_unused]] std::string_view bytes) {
+  if constexpr (!std::is_void_v<T>) return Unpacker(bytes).next<T>();
 }
 
 }  // namespace skerry

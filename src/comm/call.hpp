@@ -3,7 +3,7 @@
 #include <compare>
 #include <cstdint>
 #include <string>
-#include <string_view>
+#include <tuple>
 #include <vector>
 
 namespace skerry {
@@ -21,21 +21,21 @@ struct Call {
   std::vector<int> members;
 
   auto operator<=>(const Call&) const = default;
+
+  static auto fields(auto& self) {
+    return std::tie(self.step, self.stage, self.operation, self.type, self.count, self.source, self.members);
+  }
 };
 
 /// Nodes that are waiting in the same call.
 struct Waiters {
   Call call;
   std::vector<int> nodes;  ///< ascending
+
+  static auto fields(auto& self) { return std::tie(self.call, self.nodes); }
 };
 
 /// What one rank brings to a round.
-struct Report {
-  int64_t step = 0;
-  std::vector<Waiters> waiting;
-
-  std::string encode() const;
-  static Report decode(std::string_view bytes);
-};
+using Report = std::vector<Waiters>;
 
 }  // namespace skerry

@@ -2,19 +2,15 @@
 
 #include <dlfcn.h>
 
-#include <algorithm>
-
-#include "base/packet.hpp"
+#include "comm/collectives.hpp"
 #include "comm/mpi_session.hpp"
-#include "comm/transport.hpp"
 
 namespace skerry {
 
 // The query is an extension, which not every MPI library has.
 bool mpi_claims_device_memory(const World& world) {
   void* query = ::dlsym(RTLD_DEFAULT, "MPIX_Query_cuda_support");
-  const bool claims = query != nullptr && reinterpret_cast<int (*)()>(query)() != 0;
-  return std::ranges::count(world.exchange(pack(claims)), pack(false)) == 0;
+  return world.all(query != nullptr && reinterpret_cast<int (*)()>(query)() != 0);
 }
 
 void require_device_aware_mpi(const World& world, at::Device device) {
@@ -26,8 +22,7 @@ void require_device_aware_mpi(const World& world, at::Device device) {
   }
   constexpr int64_t count = 1 << 16;  // beyond the size that MPI sends along with a message's header
   const Tensor values = at::full({count}, world.rank() + 1, at::dtype(at::kFloat).device(device));
-  world.exchange();
-  Transport({.device_aware = true}).sum(&world.communicator(), {values}, world.size(), 1, values);
+  Collectives(world, {.device_aware = true}).sum({values}, world.size(), 1, values);
   if (!(values == world.size() * (world.size() + 1) / 2).all().item<bool>()) {
     throw InputError(
         mpi_version(),

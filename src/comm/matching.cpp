@@ -47,7 +47,7 @@ std::vector<Call> ready_calls(const std::vector<Report>& reports,
                               const std::vector<std::string>& stage_names) {
   Waiting waiting;
   for (const Report& report : reports) {
-    for (const auto& [call, nodes] : report.waiting) {
+    for (const auto& [call, nodes] : report) {
       auto& arrived = waiting[call];
       arrived.insert(arrived.end(), nodes.begin(), nodes.end());
     }

@@ -3,18 +3,23 @@
 #include <algorithm>
 #include <utility>
 
+#include "comm/communicator_cache.hpp"
 #include "comm/matching.hpp"
+#include "comm/transport.hpp"
 
 namespace skerry {
 
-Rounds::Rounds(const World& world, Transport& transport, Settings settings)
-    : world_(&world),
-      transport_(&transport),
+Rounds::Rounds(Collectives& collectives, Settings settings)
+    : world_(&collectives.world()),
+      transport_(collectives.transport_.get()),
       settings_(std::move(settings)),
-      communicators_(world.communicator(), settings_.communicator_capacity),
-      first_node_(settings_.placement.first_node(world.rank())),
-      seats_(settings_.placement.node_count(world.rank())),
+      communicators_(
+          std::make_unique<CommunicatorCache>(*world_->communicator_, settings_.communicator_capacity)),
+      first_node_(settings_.placement.first_node(world_->rank())),
+      seats_(settings_.placement.node_count(world_->rank())),
       fibers_(seats_.size() > 1 ? seats_.size() : 0) {}
+
+Rounds::~Rounds() = default;
 
 void Rounds::start(int node, const std::function<void()>& stages) {
   if (fibers_.empty()) {
@@ -55,12 +60,12 @@ void Rounds::meet() {
 }
 
 Report Rounds::report() const {
-  Report report{.step = step_, .waiting = {}};
+  Report report;
   for (int i = 0; i < std::ssize(seats_); ++i) {
     const auto& call = seats_[i].call;
     if (!call) continue;
-    auto waiters = std::ranges::find(report.waiting, *call, &Waiters::call);
-    if (waiters == report.waiting.end()) waiters = report.waiting.insert(waiters, {*call, {}});
+    auto waiters = std::ranges::find(report, *call, &Waiters::call);
+    if (waiters == report.end()) waiters = report.insert(waiters, {*call, {}});
     waiters->nodes.push_back(first_node_ + i);
   }
   return report;
@@ -76,8 +81,7 @@ RankSet Rounds::ranks_of(const Call& call) const {
 
 // Returns whether any node, on any rank, was waiting.
 bool Rounds::run_round() {
-  std::vector<Report> reports;
-  for (const std::string& note : world_->exchange(report().encode())) reports.push_back(Report::decode(note));
+  const std::vector<Report> reports = world_->all_gather(report());
   std::vector<Call> calls;
   try {
     calls = ready_calls(reports, settings_.stage_names);
@@ -88,7 +92,7 @@ bool Rounds::run_round() {
   std::vector<RankSet> rank_sets;
   rank_sets.reserve(calls.size());
   for (const Call& call : calls) rank_sets.push_back(ranks_of(call));
-  communicators_.prepare(rank_sets);
+  communicators_->prepare(rank_sets);
   for (size_t i = 0; i < calls.size(); ++i) {
     if (std::ranges::binary_search(rank_sets[i], world_->rank())) run(calls[i], rank_sets[i]);
   }
@@ -108,7 +112,7 @@ void Rounds::run(const Call& call, const RankSet& ranks) {
     seats.push_back(&seats_[node - first_node_]);
     parts.push_back(seats.back()->values);
   }
-  const Communicator* communicator = communicators_.communicator(ranks);
+  const Communicator* communicator = communicators_->communicator(ranks);
   const auto terms = static_cast<int>(call.members.size());
   Tensor result = parts.empty() ? at::empty({call.count}, settings_.device) : parts.front();
 

@@ -7,13 +7,13 @@
 #include <vector>
 
 #include "comm/call.hpp"
-#include "comm/communicator_cache.hpp"
+#include "comm/collectives.hpp"
 #include "comm/fiber.hpp"
 #include "comm/placement.hpp"
-#include "comm/transport.hpp"
-#include "comm/world.hpp"
 
 namespace skerry {
+
+class CommunicatorCache;
 
 /// Runs the stages of this rank's nodes and resolves their collective calls.
 ///
@@ -33,7 +33,10 @@ class Rounds {
     size_t communicator_capacity = 256;
   };
 
-  Rounds(const World& world, Transport& transport, Settings settings);
+  Rounds(Collectives& collectives, Settings settings);
+  Rounds(const Rounds&) = delete;
+  Rounds& operator=(const Rounds&) = delete;
+  ~Rounds();
 
   void begin_step(int64_t step) { step_ = step; }
 
@@ -56,17 +59,17 @@ class Rounds {
   };
 
   bool run_round();
-  void run(const Call& call, const RankSet& ranks);
+  void run(const Call& call, const std::vector<int>& ranks);
   void run_via_master(const Call& call, const Communicator* communicator, const std::vector<Tensor>& parts,
                       const Tensor& mean);
-  RankSet ranks_of(const Call& call) const;
+  std::vector<int> ranks_of(const Call& call) const;
   Report report() const;
   bool anyone_waits() const;
 
   const World* world_;
   Transport* transport_;
   Settings settings_;
-  CommunicatorCache communicators_;
+  std::unique_ptr<CommunicatorCache> communicators_;
   int first_node_;
   int64_t step_ = 0;
   std::exception_ptr master_error_;

@@ -8,16 +8,11 @@
 
 namespace skerry {
 
-struct TransportSettings {
-  bool exact = false;
-  bool device_aware = false;
-};
-
 /// Collectives on flat tensors of any device, where a rank may hold any number of the parts.
 /// A null communicator means that this rank holds them all.
 class Transport {
  public:
-  explicit Transport(TransportSettings settings) : exact_(settings.exact), staging_(settings.device_aware) {}
+  Transport(bool exact, bool device_aware) : exact_(exact), staging_(device_aware) {}
 
   /// out = (the sum of all `terms` parts) / divisor. `out` may be the first of this rank's parts.
   void sum(const Communicator* communicator, const std::vector<Tensor>& parts, int terms, int divisor,

@@ -4,9 +4,9 @@
 #include <chrono>
 #include <thread>
 
-#include "base/packet.hpp"
 #include "base/strings.hpp"
 #include "base/units.hpp"
+#include "comm/communicator.hpp"
 #include "comm/mpi_session.hpp"
 
 namespace skerry {
@@ -15,51 +15,56 @@ namespace {
 // How long a failed rank waits to be heard before it ends the job itself.
 constexpr double failure_patience_s = 30;
 
+// An error's message, or a packed result.
+struct Outcome {
+  ExitCode code = ExitCode::finished;
+  std::string text;
+
+  static auto fields(auto& self) { return std::tie(self.code, self.text); }
+};
+
 }  // namespace
 
-Error current_error() {
-  try {
-    throw;
-  } catch (const Error& error) {
-    return error;
-  } catch (const std::exception& error) {
-    // LibTorch appends a C++ backtrace.
-    const std::string_view text = error.what();
-    return Error(ExitCode::failed, trim(text.substr(0, text.find("\nException raised from"))));
-  } catch (...) {
-    return Error(ExitCode::failed, "an exception of an unknown type was thrown");
-  }
-}
+World::World() : World(Communicator::everyone()) {}
 
 World::World(Communicator communicator)
-    : communicator_(std::move(communicator)), hosts_(exchange(host_name())) {}
+    : communicator_(std::make_unique<Communicator>(std::move(communicator))),
+      hosts_(all_gather(host_name())) {}
 
-std::vector<std::string> World::exchange(std::string_view note) const { return exchange(note, nullptr); }
+World::~World() = default;
 
-// Ranks first trade their notes' lengths, where a negative length marks a failure.
-std::vector<std::string> World::exchange(std::string_view note, const Error* failure) const {
+int World::rank() const { return communicator_->rank(); }
+int World::size() const { return communicator_->size(); }
+void World::set_timeout(double seconds) const { communicator_->watchdog().set_timeout(seconds); }
+
+bool World::all(bool holds) const {
+  const std::vector<bool> answers = all_gather(holds);
+  return std::ranges::count(answers, true) == size();
+}
+
+// Ranks first trade their messages' lengths, where a negative length marks a failure.
+std::vector<std::string> World::exchange(std::string_view message, const Error* failure) const {
   const auto numbers =
       failure == nullptr
-          ? communicator_.all_gather_patiently(std::ssize(note), communicator_.watchdog().timeout_s())
-          : communicator_.all_gather_patiently(-std::ssize(note), failure_patience_s);
+          ? communicator_->all_gather_patiently(std::ssize(message), communicator_->watchdog().timeout_s())
+          : communicator_->all_gather_patiently(-std::ssize(message), failure_patience_s);
   if (!numbers && failure != nullptr) abort_job(*failure);
   if (!numbers) report_stall();
 
   std::vector<int> lengths;
   for (const int64_t number : *numbers) lengths.push_back(static_cast<int>(std::abs(number)));
-  auto notes = communicator_.all_gather_texts(note, lengths);
+  auto messages = communicator_->all_gather_texts(message, lengths);
 
   const auto has_failed = [](int64_t number) { return number < 0; };
   const auto failed = std::ranges::find_if(*numbers, has_failed) - numbers->begin();
-  if (failed == size()) return notes;
-  Unpacker report(notes[failed]);
-  const auto code = report.next<ExitCode>();
+  if (failed == size()) return messages;
+  const auto outcome = unpack<Outcome>(messages[failed]);
   const std::string where = failed == 0 ? "" : concat("rank ", failed, " on ", hosts_[failed], ": ");
-  throw SharedError(code, where, report.next<std::string>());
+  throw SharedError(outcome.code, where, outcome.text);
 }
 
 void World::report_stall() const {
-  const std::vector<int> present = communicator_.roll_call();
+  const std::vector<int> present = communicator_->roll_call();
   std::vector<std::string> missing;
   for (int other = 0; other < size(); ++other) {
     if (!std::ranges::binary_search(present, other))
@@ -68,48 +73,41 @@ void World::report_stall() const {
   // One voice is enough; the first rank's abort ends this sleep.
   if (rank() != present.front()) std::this_thread::sleep_for(std::chrono::seconds(5));
   abort_job(RunError(missing.empty() ? "a rank" : join(missing), " has stalled: no word for ",
-                     format_seconds(communicator_.watchdog().timeout_s()),
+                     format_seconds(communicator_->watchdog().timeout_s()),
                      ". Run the same command, less any --overwrite, to resume; if it was only slow, raise "
                      "run.timeout"));
-}
-
-std::string World::from_root(const std::function<std::string()>& make) const {
-  return exchange(is_root() ? make() : "").front();
 }
 
 void World::together(const std::function<void()>& work) const {
   try {
     work();
-    exchange();
+    barrier();
   } catch (const SharedError&) {
     throw;
   } catch (...) {
     const Error error = current_error();
-    exchange(pack(error.code(), std::string_view(error.what())), &error);
+    exchange(pack(Outcome{error.code(), error.what()}), &error);
   }
 }
 
-std::string World::on_first(int count, const std::function<std::string(const World&)>& work) const {
-  exchange();
-  const double timeout_s = communicator_.watchdog().timeout_s();
-  std::string note;
-  if (auto communicator = communicator_.split(rank() < count ? std::optional(0) : std::nullopt)) {
+std::string World::run_on_first(int count, const std::function<std::string(const World&)>& work) const {
+  barrier();
+  const double timeout_s = communicator_->watchdog().timeout_s();
+  Outcome outcome;
+  if (auto communicator = communicator_->split(rank() < count ? std::optional(0) : std::nullopt)) {
     const World part(std::move(*communicator));
     try {
-      part.together([&] { note = pack(ExitCode::finished, work(part)); });
+      part.together([&] { outcome.text = work(part); });
     } catch (const SharedError& error) {
-      note = pack(error.code(), std::string_view(error.what()));
+      outcome = {error.code(), error.what()};
     }
   } else {
-    communicator_.watchdog().set_timeout(0);
+    set_timeout(0);
   }
-  note = from_root([&] { return note; });
-  communicator_.watchdog().set_timeout(timeout_s);
-
-  Unpacker outcome(note);
-  if (const auto code = outcome.next<ExitCode>(); code != ExitCode::finished)
-    throw SharedError(code, outcome.next<std::string>());
-  return outcome.next<std::string>();
+  outcome = from_root([&] { return outcome; });
+  set_timeout(timeout_s);
+  if (outcome.code != ExitCode::finished) throw SharedError(outcome.code, outcome.text);
+  return outcome.text;
 }
 
 }  // namespace skerry

@@ -1,59 +1,95 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "comm/communicator.hpp"
-#include "skerry/error.hpp"
+#include "base/errors.hpp"
+#include "base/packet.hpp"
 
 namespace skerry {
 
-/// An error that every rank of a world is throwing, so that all can wind down in step.
-class SharedError : public Error {
- public:
-  using Error::Error;
-};
+class Communicator;
+struct MeasuredNetwork;
 
-/// The ranks of one run, and how they agree on things.
+/// The ranks of one run, and how they agree on things. All ranks make the same calls in the same order. The
+/// values may be of any type that a Packer takes.
 ///
-/// A rank that fails sends its error instead of its next message. So that it is heard, any other
-/// collective must directly follow an exchange, with nothing between them that is likely to throw.
+/// A rank that fails sends its error instead of its next message, so that all ranks stop together. So every
+/// call here throws SharedError if a rank has failed, and ends the job if one has stalled.
 class World {
  public:
-  explicit World(Communicator communicator = Communicator::everyone());
+  /// All the job's ranks.
+  World();
+  World(const World&) = delete;
+  World& operator=(const World&) = delete;
+  ~World();
 
-  int rank() const { return communicator_.rank(); }
-  int size() const { return communicator_.size(); }
+  int rank() const;
+  int size() const;
   bool is_root() const { return rank() == 0; }
-  const Communicator& communicator() const { return communicator_; }
 
   /// Each rank's host name.
   const std::vector<std::string>& hosts() const { return hosts_; }
 
-  /// Everyone's note. Throws SharedError if a rank has failed, and ends the job if one has stalled.
-  std::vector<std::string> exchange(std::string_view note = {}) const;
+  /// How long a rank waits for a stalled one. 0 is for ever.
+  void set_timeout(double seconds) const;
 
-  /// Runs `make` on rank 0 alone and gives everyone the result.
-  std::string from_root(const std::function<std::string()>& make) const;
+  void barrier() const { exchange({}, nullptr); }
+  bool all(bool holds) const;
+  bool any(bool holds) const { return !all(!holds); }
+
+  /// Every rank's value.
+  template <class T>
+  std::vector<T> all_gather(const T& value) const {
+    std::vector<T> values;
+    for (const std::string& message : exchange(pack(value), nullptr)) values.push_back(unpack<T>(message));
+    return values;
+  }
+
+  /// Runs `work` on rank 0 alone, and gives every rank its result, if it has one.
+  template <class Work>
+  auto from_root(const Work& work) const {
+    return unpack<decltype(work())>(exchange(is_root() ? pack_result(work) : "", nullptr).front());
+  }
 
   /// Runs `work` on every rank. If it throws on any of them, throws one SharedError on all.
   void together(const std::function<void()>& work) const;
 
   /// Runs `work` in a world of the first `count` ranks, while the others wait for as long as it takes. Gives
-  /// everyone rank 0's result, or throws one SharedError on all.
-  std::string on_first(int count, const std::function<std::string(const World&)>& work) const;
+  /// every rank rank 0's result, or throws one SharedError on all.
+  template <class Work>
+  auto on_first(int count, const Work& work) const {
+    const auto packed = [&](const World& part) { return pack_result([&] { return work(part); }); };
+    return unpack<decltype(work(*this))>(run_on_first(count, packed));
+  }
 
  private:
-  std::vector<std::string> exchange(std::string_view note, const Error* failure) const;
+  // Raw MPI calls cannot hear of a failed rank, so only these may make them.
+  friend class Collectives;
+  friend class Rounds;
+  friend MeasuredNetwork measure_network(const World& world);
+
+  explicit World(Communicator communicator);
+
+  template <class Work>
+  static std::string pack_result(const Work& work) {
+    if constexpr (std::is_void_v<decltype(work())>) {
+      work();
+      return "";
+    } else {
+      return pack(work());
+    }
+  }
+
+  std::vector<std::string> exchange(std::string_view message, const Error* failure) const;
+  std::string run_on_first(int count, const std::function<std::string(const World&)>& work) const;
   [[noreturn]] void report_stall() const;
 
-  Communicator communicator_;
+  std::unique_ptr<const Communicator> communicator_;
   std::vector<std::string> hosts_;
 };
-
-/// The exception that is being handled, as an Error.
-Error current_error();
 
 }  // namespace skerry

@@ -44,7 +44,7 @@ ScratchRuns::~ScratchRuns() {
 void ScratchRuns::train(const std::string& name, const Config& config, int ranks) const {
   Log quiet(Log::Style::silent);
   world_->on_first(ranks, [&](const World& part) {
-    return pack(skerry::train(with(config, {{"run.out", folder_ / name}}), TrainMode::resume, part, quiet));
+    skerry::train(with(config, {{"run.out", folder_ / name}}), TrainMode::resume, part, quiet);
   });
 }
 

@@ -42,21 +42,16 @@ std::map<std::string, const NamedState*> Checkpoints::own_files() const {
 void Checkpoints::save(int64_t step) const {
   try {
     world_->together([&] {
-      if (world_->is_root()) store_.begin(step);
-      world_->exchange();
-      Packer own;
+      world_->from_root([&] { store_.begin(step); });
+      CheckpointStore::Checksums own;
       const Metadata metadata{{"format_version", std::to_string(CheckpointStore::format_version)}};
-      for (const auto& [name, state] : own_files()) {
-        own << name << write_safetensors(store_.draft(step) / name, state->tensors(), metadata);
-      }
-      if (world_->is_root()) {
-        own << metrics_file
-            << write_atomically(store_.draft(step) / metrics_file, encode_metrics(recorder_->metrics()));
-      }
+      for (const auto& [name, state] : own_files())
+        own[name] = write_safetensors(store_.draft(step) / name, state->tensors(), metadata);
+      if (world_->is_root())
+        own[metrics_file] =
+            write_atomically(store_.draft(step) / metrics_file, encode_metrics(recorder_->metrics()));
       CheckpointStore::Checksums checksums;
-      for (const std::string& note : world_->exchange(own.bytes())) {
-        for (Unpacker in(note); !in.done();) in >> checksums[in.next<std::string>()];
-      }
+      for (CheckpointStore::Checksums& part : world_->all_gather(own)) checksums.merge(part);
       if (world_->is_root()) store_.commit(step, checksums, keep_);
     });
   } catch (const SharedError&) {
@@ -74,15 +69,14 @@ std::string Checkpoints::damage(int64_t step) const {
   } catch (const RunError& error) {
     own = error.what();
   }
-  for (const std::string& note : world_->exchange(own)) {
-    if (!note.empty()) return note;
+  for (const std::string& found : world_->all_gather(own)) {
+    if (!found.empty()) return found;
   }
   return "";
 }
 
 int64_t Checkpoints::restore(Log& log) const {
-  const std::string note = world_->from_root([&] { return pack(store_.steps()); });
-  const auto steps = Unpacker(note).next<std::vector<int64_t>>();
+  const std::vector<int64_t> steps = world_->from_root([&] { return store_.steps(); });
   size_t damaged = 0;
   for (; damaged < steps.size(); ++damaged) {
     const std::string found = damage(steps[damaged]);
@@ -101,7 +95,7 @@ int64_t Checkpoints::restore(Log& log) const {
     for (const auto& [name, state] : own_files()) load(store_.folder(step) / name, *state);
     if (world_->is_root()) recorder_->continue_from(read_metrics(store_.folder(step) / metrics_file));
   }
-  world_->exchange();
+  world_->barrier();
   if (world_->is_root()) {
     store_.remove_drafts();
     for (size_t i = 0; i < damaged; ++i) store_.set_aside(steps[i]);

@@ -16,8 +16,9 @@ Tensor moments(const Tensor& block) {
 }
 
 // Deals out the next columns of all nodes' weights, `width` to each rank, and returns this rank's block.
-Tensor deal_block(const World& world, const Placement& placement, const std::vector<Tensor>& own_params,
+Tensor deal_block(Collectives& collectives, const Placement& placement, const std::vector<Tensor>& own_params,
                   int64_t start, int64_t width) {
+  const World& world = collectives.world();
   const auto columns_of = [&](const Tensor& params, int rank) {
     return params.slice(0, start + rank * width, start + (rank + 1) * width);
   };
@@ -30,13 +31,8 @@ Tensor deal_block(const World& world, const Placement& placement, const std::vec
     send_counts.push_back(static_cast<int>(pieces.back().numel() * std::ssize(own_params)));
     receive_counts.push_back(static_cast<int>(own_width * placement.node_count(rank)));
   }
-  if (world.size() == 1) return at::stack(pieces);
-  const Tensor send = at::cat(pieces).cpu();
-  Tensor block = at::empty({placement.nodes(), own_width});
-  world.exchange();
-  world.communicator().all_to_all(send.const_data_ptr<float>(), send_counts, block.mutable_data_ptr<float>(),
-                                  receive_counts);
-  return upload(block, own_params.front().device());
+  return collectives.all_to_all(at::cat(pieces), send_counts, receive_counts)
+      .view({placement.nodes(), own_width});
 }
 
 std::vector<double> to_vector(const Tensor& values) {
@@ -55,8 +51,10 @@ Correlation spread(const Tensor& matrix, const Tensor& drift, const std::vector<
 
 }  // namespace
 
-Correlation correlate(const World& world, const Placement& placement, const std::vector<Tensor>& own_params,
-                      const std::vector<int>& live, std::optional<int64_t> block_values) {
+Correlation correlate(Collectives& collectives, const Placement& placement,
+                      const std::vector<Tensor>& own_params, const std::vector<int>& live,
+                      std::optional<int64_t> block_values) {
+  const World& world = collectives.world();
   const at::Device device = own_params.front().device();
   const auto nodes = std::ssize(live);
   const Tensor rows = upload(at::tensor(live, at::kLong), device);
@@ -70,14 +68,13 @@ Correlation correlate(const World& world, const Placement& placement, const std:
   Tensor total =
       at::zeros({nodes + 2, nodes}, at::dtype(at::kDouble).device(world.size() == 1 ? device : at::kCPU));
   for (int64_t start = 0; start < size; start += width * world.size()) {
-    const Tensor own = moments(deal_block(world, placement, own_params, start, width).index_select(0, rows));
+    const Tensor own =
+        moments(deal_block(collectives, placement, own_params, start, width).index_select(0, rows));
     if (world.size() == 1) {
       total.add_(own);
       continue;
     }
-    std::vector<double> all = world.communicator().gather(to_vector(own.cpu()));
-    for (size_t at = 0; at < all.size(); at += total.numel())
-      total.add_(at::from_blob(&all[at], total.sizes(), at::kDouble));
+    for (const Tensor& block : collectives.gather_on_root(own).unbind()) total.add_(block.view_as(total));
   }
   if (!world.is_root()) return {};
 

@@ -4,8 +4,8 @@
 #include <optional>
 #include <vector>
 
+#include "comm/collectives.hpp"
 #include "comm/placement.hpp"
-#include "comm/world.hpp"
 #include "skerry/tensor.hpp"
 
 namespace skerry {
@@ -19,8 +19,9 @@ struct Correlation {
 /// All ranks call this with their nodes' flat weights, and rank 0 gets the result, which does not depend on
 /// how many they are. Nodes that are not `live` get NaN. No rank ever holds more than `block_values` weights
 /// of other nodes. The sums are made on the weights' device.
-Correlation correlate(const World& world, const Placement& placement, const std::vector<Tensor>& own_params,
-                      const std::vector<int>& live, std::optional<int64_t> block_values = {});
+Correlation correlate(Collectives& collectives, const Placement& placement,
+                      const std::vector<Tensor>& own_params, const std::vector<int>& live,
+                      std::optional<int64_t> block_values = {});
 
 /// The result where every live node has these same weights, which takes no sums and no messages.
 Correlation correlate_equals(const Tensor& params, const std::vector<int>& live, int nodes);

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <new>
 
-#include "comm/world.hpp"
+#include "base/errors.hpp"
 
 namespace skerry {
 namespace {

@@ -31,11 +31,11 @@ std::optional<Score> score(const Plan& plan, const World& world, const ModelRunn
   const Tensor own = sums.narrow(0, 0, done).cpu();
   Score total;
   int64_t all_done = 0;
-  for (const std::string& note :
-       world.exchange({static_cast<const char*>(own.const_data_ptr()), own.nbytes()})) {
-    for (Unpacker in(note); !in.done(); ++all_done) {
-      total.loss += in.next<double>();
-      total.accuracy += in.next<double>();
+  const std::vector own_sums(own.const_data_ptr<double>(), own.const_data_ptr<double>() + own.numel());
+  for (const std::vector<double>& of_rank : world.all_gather(own_sums)) {
+    for (size_t i = 0; i < of_rank.size(); i += 2, ++all_done) {
+      total.loss += of_rank[i];
+      total.accuracy += of_rank[i + 1];
     }
   }
   if (all_done < batches) return std::nullopt;
@@ -54,7 +54,7 @@ std::optional<Evaluation> evaluate(const Plan& plan, const World& world, Fleet& 
   if (!fleet.membership().live()[0]) return Evaluation{*global, std::nullopt};
 
   const ModelState first = fleet.model_of(0);
-  const bool same = world.from_root([&] { return pack(mean == first); }) == pack(true);
+  const bool same = world.from_root([&] { return mean == first; });
   const auto local = same ? global : score(plan, world, fleet.runner(), first, batch_size, give_up);
   return local ? std::optional(Evaluation{*global, local}) : std::nullopt;
 }

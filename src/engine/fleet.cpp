@@ -11,7 +11,7 @@ Fleet::Fleet(Plan& plan, const World& world)
       placement_(plan.placement),
       membership_(plan.membership),
       runner_(plan),
-      transport_({.exact = plan.settings.run.exact, .device_aware = plan.settings.run.cuda_aware}),
+      collectives_(world, {.exact = plan.settings.run.exact, .device_aware = plan.settings.run.cuda_aware}),
       context_{&plan.options,
                &plan.model_spec.layout(),
                plan.batches.shares(),
@@ -19,14 +19,13 @@ Fleet::Fleet(Plan& plan, const World& world)
                Tensor(),
                NamedState(world.is_root() ? plan.hardware.device : at::kMeta),
                plan.key("setup")},
-      rounds_(world, transport_,
-              {.placement = plan.placement,
-               .device = plan.hardware.device,
-               .stage_names = plan.stage_names(),
-               .on_master = [this](const Call& call, const Tensor& mean) {
-                 const at::NoGradGuard no_grad;
-                 nodes_.front().stage(call.stage).on_master(mean, call.step);
-               }}) {
+      rounds_(collectives_, {.placement = plan.placement,
+                             .device = plan.hardware.device,
+                             .stage_names = plan.stage_names(),
+                             .on_master = [this](const Call& call, const Tensor& mean) {
+                               const at::NoGradGuard no_grad;
+                               nodes_.front().stage(call.stage).on_master(mean, call.step);
+                             }}) {
   const ModelState initial = plan.model_spec.initial_state();
   context_.initial_params = initial.params;
   for (int id = plan.placement.first_node(world.rank()); id < plan.placement.first_node(world.rank() + 1);
@@ -62,13 +61,12 @@ void Fleet::step(int64_t step, int64_t micro_batch) {
 }
 
 std::vector<std::vector<StepRecord>> Fleet::meet() {
-  Packer own;
-  for (LocalNode& node : nodes_) own << node.take_records();
+  std::vector<std::vector<StepRecord>> own;
+  own.reserve(nodes_.size());
+  for (LocalNode& node : nodes_) own.push_back(node.take_records());
   rounds_.meet();
   std::vector<std::vector<StepRecord>> records;
-  for (const std::string& note : world_->exchange(own.bytes())) {
-    for (Unpacker in(note); !in.done();) in >> records.emplace_back();
-  }
+  for (auto& of_rank : world_->all_gather(own)) std::ranges::move(of_rank, std::back_inserter(records));
   return records;
 }
 
@@ -90,8 +88,7 @@ ModelState Fleet::mean_model() {
     }
     Tensor total = at::empty_like(nodes_.front().replica().state().*field);
     if (total.numel() == 0) return total;
-    world_->exchange();
-    transport_.sum(&world_->communicator(), parts, count, divisor, total);
+    collectives_.sum(parts, count, divisor, total);
     return total;
   };
   // An infinite entry, as in a mask, stays as it is.
@@ -108,8 +105,7 @@ ModelState Fleet::model_of(int node) {
   for (Tensor* flat : {&model.params, &model.statistics, &model.counters}) {
     if (flat->numel() == 0) continue;
     if (!is_here) *flat = at::empty_like(*flat);
-    world_->exchange();
-    transport_.broadcast(&world_->communicator(), *flat, host);
+    collectives_.broadcast(*flat, host);
   }
   return model;
 }
@@ -119,19 +115,18 @@ std::optional<ModelState> Fleet::common_model() {
   const bool agree = std::ranges::all_of(nodes_, [&](const LocalNode& node) {
     return !membership_.live()[node.id()] || node.replica().state() == first;
   });
-  return std::ranges::count(world_->exchange(pack(agree)), pack(false)) == 0 ? std::optional(first)
-                                                                             : std::nullopt;
+  return world_->all(agree) ? std::optional(first) : std::nullopt;
 }
 
 std::optional<int> Fleet::broken_node() const {
-  Packer own;
+  std::optional<int> own;
   for (const LocalNode& node : nodes_) {
-    if (!membership_.live()[node.id()]) continue;
+    if (own || !membership_.live()[node.id()]) continue;
     const auto [low, high] = at::aminmax(node.replica().params());
-    if (!(low.isfinite() & high.isfinite()).item<bool>()) own << node.id();
+    if (!(low.isfinite() & high.isfinite()).item<bool>()) own = node.id();
   }
-  for (const std::string& note : world_->exchange(own.bytes())) {
-    if (!note.empty()) return Unpacker(note).next<int>();
+  for (const std::optional<int>& node : world_->all_gather(own)) {
+    if (node) return node;
   }
   return std::nullopt;
 }

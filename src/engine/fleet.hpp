@@ -20,6 +20,7 @@ class Fleet {
   const std::deque<LocalNode>& nodes() const { return nodes_; }
   std::vector<Tensor> own_params() const;
   const NamedState& master() const { return context_.master; }
+  Collectives& collectives() { return collectives_; }
   const ModelRunner& runner() const { return runner_; }
 
   const Membership& membership() const { return membership_; }
@@ -52,7 +53,7 @@ class Fleet {
   Placement placement_;
   Membership membership_;
   ModelRunner runner_;
-  Transport transport_;
+  Collectives collectives_;
   StageContext context_;
   std::deque<LocalNode> nodes_;
   std::optional<std::string> attention_;

@@ -56,14 +56,7 @@ void LocalNode::load_batch(int64_t step) {
 }
 
 void LocalNode::rethrow_with_place(const std::string& place) const {
-  try {
-    throw;
-  } catch (const SharedError&) {
-    throw;
-  } catch (const std::exception&) {
-    const Error error = current_error();
-    throw Error(error.code(), "step ", step_, ", node ", id_, place, ": ", error.what());
-  }
+  rethrow_at(concat("step ", step_, ", node ", id_, place));
 }
 
 void LocalNode::compute(int64_t micro_batch) {

@@ -93,13 +93,12 @@ MicroBatch find_largest(const Plan& plan, const World& world, const Fleet& fleet
                       std::ifstream(path) >> trial.size >> trial.bytes >> budget_then && trial.size >= 1 &&
                       trial.size <= batch && trial.bytes <= budget &&
                       (trial.size == batch || budget < 1.25 * budget_then);
-  world.exchange();  // all have read the cache before any writes to it
+  world.barrier();  // all have read the cache before any writes to it
   if (!cached) {
     trial = search(best_split, plan, fleet, budget, batch);
     remember(path, trial, budget, world);
   }
-  for (const std::string& note : world.exchange(pack(trial.size)))
-    trial.size = std::min(trial.size, Unpacker(note).next<int64_t>());
+  trial.size = std::ranges::min(world.all_gather(trial.size));
   return {trial.size, cached ? "cached" : "measured"};
 }
 

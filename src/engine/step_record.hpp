@@ -3,7 +3,6 @@
 #include <cmath>
 #include <vector>
 
-#include "base/packet.hpp"
 #include "network/transfer.hpp"
 
 namespace skerry {
@@ -15,14 +14,10 @@ struct StepRecord {
   double grad_norm = NAN;
   std::vector<double> series{};     ///< by Series::index; NaN where nothing was recorded
   std::vector<Transfer> account{};  ///< see join_accounts()
+
+  static auto fields(auto& self) {
+    return std::tie(self.live, self.loss, self.grad_norm, self.series, self.account);
+  }
 };
-
-inline Packer& operator<<(Packer& out, const StepRecord& record) {
-  return out << record.live << record.loss << record.grad_norm << record.series << record.account;
-}
-
-inline Unpacker& operator>>(Unpacker& in, StepRecord& record) {
-  return in >> record.live >> record.loss >> record.grad_norm >> record.series >> record.account;
-}
 
 }  // namespace skerry

@@ -20,6 +20,8 @@ struct EarlierStart {
   std::string status;
   int64_t threads = 0;
   int64_t micro_batch = 0;
+
+  static auto fields(auto& self) { return std::tie(self.status, self.threads, self.micro_batch); }
 };
 
 // A requeued job has the same command line, and must not overwrite what it has done itself.
@@ -34,7 +36,7 @@ std::optional<Metrics> run_to_resume(const fs::path& folder, TrainMode mode) {
   }
 }
 
-std::string describe_earlier_start(const Plan& plan, Metrics metrics, Log& log) {
+EarlierStart describe_earlier_start(const Plan& plan, Metrics metrics, Log& log) {
   require_same_run(plan, metrics);
   const std::string status = metrics.attributes["status"];
   const std::map<std::string, std::string> platform{{"processor", plan.hardware.processor},
@@ -47,17 +49,14 @@ std::string describe_earlier_start(const Plan& plan, Metrics metrics, Log& log) 
   }
   const Config config = parse_ini(metrics.config, metrics_file);
   const auto number = [&](const char* key) { return parse_integer(config.at(key).text).value_or(0); };
-  return pack(status, number("run.threads"), number("data.micro-batch"));
+  return {status, number("run.threads"), number("data.micro-batch")};
 }
 
 EarlierStart find_earlier_start(const Plan& plan, TrainMode mode, const World& world, Log& log) {
-  const std::string note = world.from_root([&] {
+  return world.from_root([&] {
     auto metrics = run_to_resume(plan.settings.run.out, mode);
-    return metrics ? describe_earlier_start(plan, std::move(*metrics), log) : "";
+    return metrics ? describe_earlier_start(plan, std::move(*metrics), log) : EarlierStart();
   });
-  EarlierStart earlier;
-  if (!note.empty()) Unpacker(note) >> earlier.status >> earlier.threads >> earlier.micro_batch;
-  return earlier;
 }
 
 void start_hardware(const Plan& plan, int64_t earlier_threads, const World& world) {
@@ -84,7 +83,7 @@ void dry_run(const Plan& plan, const World& world, Log& log) {
 
 // Checkpoints would otherwise fail much later, or land on several disks.
 void require_shared_folder(const Plan& plan, const World& world) {
-  world.exchange();
+  world.barrier();
   if (!fs::exists(plan.settings.run.out / ".lock")) {
     throw InputError("run.out ", plan.settings.run.out,
                      " is not there; choose a folder that all hosts share");
@@ -111,14 +110,14 @@ ExitCode run(Plan& plan, TrainMode mode, const World& world, Log& log) {
   start_hardware(plan, earlier.threads, world);
   const MemoryEstimate memory = estimate_memory(plan, world);
   require_fit(memory, plan);
-  world.exchange();
+  world.barrier();
   Fleet fleet(plan, world);
   const MicroBatch micro = choose_micro_batch(plan, world, fleet, memory, earlier.micro_batch);
   const int64_t micro_batch =
       std::min(plan.settings.data.section.resolve("micro-batch", micro.size), plan.batches.batch());
   Recorder recorder(plan, world);
 
-  world.exchange();
+  world.barrier();
   log.line(opening_summary(plan, world, memory, concat(micro_batch, " (", micro.origin, ")")));
   if (folder && earlier.status.empty()) folder->clear();
   if (folder) folder->write_config(recorder.metrics().config);
@@ -135,7 +134,7 @@ ExitCode train(const Config& config, TrainMode mode, const World& world, Log& lo
   world.together([&] {
     Plan plan(config, world);
 
-    world.exchange();
+    world.barrier();
     for (const std::string& warning : plan.warnings) log.warn(warning);
     if (mode == TrainMode::dry_run) {
       dry_run(plan, world, log);

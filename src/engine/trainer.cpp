@@ -57,11 +57,11 @@ ExitCode Trainer::run() {
 ExitCode Trainer::loop() {
   if (world_.is_root()) recorder_.publish("running");
   // At step 0, and where the last start gave this step's evaluation up.
-  const std::string evaluated = world_.from_root([&] {
+  const bool evaluated = world_.from_root([&] {
     const auto& steps = recorder_.metrics().values("eval/step");
-    return pack(!steps.empty() && steps.back() == static_cast<double>(step_));
+    return !steps.empty() && steps.back() == static_cast<double>(step_);
   });
-  if (evaluated == pack(false) && !run_evaluation()) return stop(decide().stop_reason);
+  if (!evaluated && !run_evaluation()) return stop(decide().stop_reason);
   wall_.restart();
   progress_.start();
 
@@ -141,13 +141,13 @@ Trainer::Decision Trainer::decide() {
   const std::string reason = step_ == plan_.settings.run.stop_after && !step_ends_s_.empty()
                                  ? "run.stop-after"
                                  : stop_request_.reason(interval_s + 2 * save_cost_s_);
-  const std::vector<std::string> notes = world_.exchange(pack(reason, pace, time_to_save));
+  const std::vector<Decision> proposals = world_.all_gather(Decision{reason, time_to_save, pace});
 
-  Decision decision;
-  Unpacker(notes.front()) >> decision.stop_reason >> steps_between_meetings_ >> decision.save;
-  for (const std::string& note : notes) {
-    if (decision.stop_reason.empty()) Unpacker(note) >> decision.stop_reason;
+  Decision decision = proposals.front();
+  for (const Decision& proposal : proposals) {
+    if (decision.stop_reason.empty()) decision.stop_reason = proposal.stop_reason;
   }
+  steps_between_meetings_ = decision.steps_to_next_meeting;
   decision.save = decision.save || is_due(checkpoint.every.steps);
   step_ends_s_.clear();
   since_meeting_.restart();
@@ -199,8 +199,9 @@ ExitCode Trainer::stop(const std::string& reason) {
 void Trainer::run_correlation() {
   const std::vector<int> live = fleet_.membership().live_nodes();
   const auto common = fleet_.common_model();
-  const Correlation result = common ? correlate_equals(common->params, live, plan_.nodes())
-                                    : correlate(world_, plan_.placement, fleet_.own_params(), live);
+  const Correlation result =
+      common ? correlate_equals(common->params, live, plan_.nodes())
+             : correlate(fleet_.collectives(), plan_.placement, fleet_.own_params(), live);
   if (world_.is_root()) recorder_.add_correlation(step_, result);
 }
 

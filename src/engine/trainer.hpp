@@ -30,6 +30,11 @@ class Trainer {
   struct Decision {
     std::string stop_reason;
     bool save = false;
+    int64_t steps_to_next_meeting = 1;
+
+    static auto fields(auto& self) {
+      return std::tie(self.stop_reason, self.save, self.steps_to_next_meeting);
+    }
   };
 
   ExitCode loop();

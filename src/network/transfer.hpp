@@ -1,9 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <tuple>
 #include <vector>
-
-#include "base/packet.hpp"
 
 namespace skerry {
 
@@ -23,20 +22,14 @@ struct Transfer {
   int leader = 0;              ///< the source of a broadcast, or else the first member
   std::vector<int> members;    ///< ascending
   std::vector<int64_t> bytes;  ///< that each member gives
+
+  static auto fields(auto& self) {
+    return std::tie(self.stage, self.pattern, self.overlap, self.leader, self.members, self.bytes);
+  }
 };
 
 /// Joins the nodes' own accounts of a step into whole transfers, in an order that keeps each node's and does
 /// not depend on where the nodes ran. An account has only that node's bytes, and members only at the leader.
 std::vector<Transfer> join_accounts(const std::vector<const std::vector<Transfer>*>& accounts);
-
-inline Packer& operator<<(Packer& out, const Transfer& transfer) {
-  return out << transfer.stage << transfer.pattern << transfer.overlap << transfer.leader << transfer.members
-             << transfer.bytes;
-}
-
-inline Unpacker& operator>>(Unpacker& in, Transfer& transfer) {
-  return in >> transfer.stage >> transfer.pattern >> transfer.overlap >> transfer.leader >>
-         transfer.members >> transfer.bytes;
-}
 
 }  // namespace skerry

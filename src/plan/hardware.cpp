@@ -10,7 +10,6 @@
 #include <cstdlib>
 
 #include "base/host_memory.hpp"
-#include "base/packet.hpp"
 #include "base/units.hpp"
 #include "comm/device_aware.hpp"
 #include "plan/cuda_info.hpp"
@@ -73,19 +72,16 @@ std::vector<int> allowed_cores() {
 
 int64_t spare_threads(const World& world) {
   const std::vector<int> own = allowed_cores();
-  const std::vector<std::string> notes = world.exchange(pack(own));
+  const std::vector<std::vector<int>> all = world.all_gather(own);
   int64_t ranks_on_these_cores = 0;
   for (int rank = 0; rank < world.size(); ++rank) {
-    const auto cores = Unpacker(notes[rank]).next<std::vector<int>>();
-    const bool overlaps = std::ranges::find_first_of(own, cores) != own.end();
+    const bool overlaps = std::ranges::find_first_of(own, all[rank]) != own.end();
     if (overlaps && world.hosts()[rank] == world.hosts()[world.rank()]) ++ranks_on_these_cores;
   }
   int64_t threads = std::ssize(own) / ranks_on_these_cores;
   if (const char* limit = std::getenv("OMP_NUM_THREADS"))
     threads = std::min(threads, parse_integer(limit).value_or(threads));
-  for (const std::string& note : world.exchange(pack(threads)))
-    threads = std::min(threads, Unpacker(note).next<int64_t>());
-  return std::max<int64_t>(threads, 1);
+  return std::max<int64_t>(std::ranges::min(world.all_gather(threads)), 1);
 }
 
 }  // namespace
@@ -103,16 +99,16 @@ Hardware choose_hardware(const RunSettings& run, const World& world) {
   hardware.processor = device.is_cuda() ? info.name : at::get_cpu_capability();
   const std::string memory = world.hosts()[world.rank()] + info.uuid;
   const std::string name = device.str() + (info.name.empty() ? "" : " " + info.name);
-  const std::vector<std::string> notes = world.exchange(pack(device.type(), memory, name));
+  const std::vector<at::DeviceType> types = world.all_gather(device.type());
+  const std::vector<std::string> memories = world.all_gather(memory);
+  hardware.device_names = world.all_gather(name);
   for (int rank = 0; rank < world.size(); ++rank) {
-    Unpacker note(notes[rank]);
-    if (note.next<at::DeviceType>() != device.type()) {
+    if (types[rank] != device.type()) {
       run.section.refuse("device",
                          concat("is auto, and only one of ", world.hosts()[world.rank()], " and ",
                                 world.hosts()[rank], " has a GPU; set it to cpu, or use other hosts"));
     }
-    if (note.next<std::string>() == memory) hardware.sharers.push_back(rank);
-    hardware.device_names.push_back(note.next<std::string>());
+    if (memories[rank] == memory) hardware.sharers.push_back(rank);
   }
   hardware.spare_threads = spare_threads(world);
   return hardware;

@@ -81,14 +81,14 @@ MemoryEstimate estimate_memory(const Plan& plan, const World& world) {
   const double scratch_models = plan.eval_examples > 0 ? 2 : 1;
 
   release_cached_memory(plan.hardware.device);
-  world.exchange();  // so that all have taken what a device costs just to use
+  world.barrier();  // so that all have taken what a device costs just to use
   MemoryEstimate memory{.available_bytes = available_bytes(plan.hardware.device)};
   for (const int rank : plan.hardware.sharers) {
     memory.state_bytes += plan.placement.node_count(rank) * (2 * model_bytes + plan.node_state_bytes) +
                           scratch_models * model_bytes + (rank == 0 ? plan.master_state_bytes : 0);
     memory.activation_bytes += examples * precision_factor * plan.model_spec.model().activation_bytes();
   }
-  world.exchange();
+  world.barrier();
   return memory;
 }
 

@@ -11,7 +11,7 @@ namespace skerry {
 namespace {
 
 Placement place_nodes(const RunSettings& run, const World& world) {
-  world.communicator().watchdog().set_timeout(run.timeout_s);  // before anything that could hang
+  world.set_timeout(run.timeout_s);  // before anything that could hang
   const int64_t nodes = run.section.resolve("nodes", run.nodes.value_or(world.size()));
   if (nodes < world.size()) {
     run.section.refuse("nodes", concat("must be at least the rank count, ", world.size(), ", got ", nodes,
@@ -157,8 +157,8 @@ void Plan::check_ranks_agree(const World& world) const {
   auto facts = options.resolved();
   std::erase_if(facts, [](const auto& fact) { return changes_no_result(fact.first); });
   for (const auto& [key, print] : inputs) facts[key] = print;
-  for (const auto& [key, setting] : parse_ini(world.from_root([&] { return format_ini(facts); }), "rank 0")) {
-    if (facts[key] != setting.text) {
+  for (const auto& [key, value] : world.from_root([&] { return facts; })) {
+    if (facts[key] != value) {
       throw InputError(key, " is not what it is on rank 0; give all ranks the same options and files");
     }
   }

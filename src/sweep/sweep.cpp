@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <iomanip>
 
-#include "base/packet.hpp"
 #include "base/strings.hpp"
 #include "base/units.hpp"
 #include "engine/run_folder.hpp"
@@ -54,8 +53,8 @@ RunSettings settings_of(const StudyRun& run) {
 }
 
 // Does `work` on the ranks that the run has nodes for, and gives all ranks its result or its error.
-std::string on_ranks_of(const StudyRun& run, const World& world,
-                        const std::function<std::string(const World&)>& work) {
+template <class Work>
+auto on_ranks_of(const StudyRun& run, const World& world, const Work& work) {
   const auto ranks = std::min<int64_t>(world.size(), settings_of(run).nodes.value_or(world.size()));
   try {
     return world.on_first(static_cast<int>(ranks), work);
@@ -66,8 +65,7 @@ std::string on_ranks_of(const StudyRun& run, const World& world,
 
 ExitCode train_run(const StudyRun& run, TrainMode mode, const World& world, Log& log) {
   try {
-    const auto work = [&](const World& part) { return pack(train(run.config, mode, part, log)); };
-    return Unpacker(on_ranks_of(run, world, work)).next<ExitCode>();
+    return on_ranks_of(run, world, [&](const World& part) { return train(run.config, mode, part, log); });
   } catch (const SharedError& error) {
     if (error.code() != ExitCode::diverged) throw;
     log.warn(error.what());
@@ -78,15 +76,15 @@ ExitCode train_run(const StudyRun& run, TrainMode mode, const World& world, Log&
 // run.stop-after ends one run, where a signal or a time limit ends them all.
 bool rests_at_stop_after(const StudyRun& run, const World& world) {
   const auto rests = [&] {
-    if (status_of(run) != "stopped") return pack(false);
+    if (status_of(run) != "stopped") return false;
     const auto steps = std::ssize(read_metrics(run.folder / metrics_file).values("train/step"));
-    return pack(settings_of(run).stop_after == steps);
+    return settings_of(run).stop_after == steps;
   };
-  return world.from_root(rests) == pack(true);
+  return world.from_root(rests);
 }
 
 bool stops_on_signal(const World& world, Log& log) {
-  const std::string reason = std::ranges::max(world.exchange(StopRequest(0).reason(0)));
+  const std::string reason = std::ranges::max(world.all_gather(StopRequest(0).reason(0)));
   if (reason.empty()) return false;
   if (world.is_root()) leave_stop_note(reason);
   log.line(concat("Stopped between runs (", reason, ")"));
@@ -99,7 +97,6 @@ void clear_folders(const Numbered& runs, const World& world, Log& log) {
     for (const auto& [number, run] : runs) {
       if (fs::exists(run.folder)) RunFolder(run.folder, log).clear();
     }
-    return "";
   });
 }
 
@@ -117,10 +114,7 @@ ExitCode sweep(const StudyFile& study, const std::optional<std::string>& only, T
     // A fault in the last run must not wait for the others to finish.
     for (const auto& [number, run] : runs) {
       if (stops_on_signal(world, log)) return ExitCode::stopped;
-      on_ranks_of(run, world, [&](const World& part) {
-        check_run(run.config, mode, part);
-        return "";
-      });
+      on_ranks_of(run, world, [&](const World& part) { check_run(run.config, mode, part); });
     }
   }
   if (mode == TrainMode::overwrite && !is_requeued()) clear_folders(runs, world, log);
@@ -139,7 +133,7 @@ ExitCode sweep(const StudyFile& study, const std::optional<std::string>& only, T
     if (!rests_at_stop_after(run, world)) break;
   }
   if (world.is_root()) log.line(concat("\nThe runs in ", study.out.string(), ":\n", listing(runs)));
-  world.exchange();
+  world.barrier();
   if (outcome == ExitCode::stopped || diverged.empty()) return outcome;
   throw SharedError(ExitCode::diverged, diverged.size(), " of ", runs.size(),
                     " runs diverged: ", join(diverged, "; "));

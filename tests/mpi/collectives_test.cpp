@@ -29,9 +29,9 @@ struct Direct final : Channel {
 void run(const World& world, int nodes, int64_t steps, bool exact, const Body& body,
          size_t communicator_capacity = 256) {
   const Placement placement(nodes, world.size());
-  Transport transport({.exact = exact});
+  Collectives collectives(world, {.exact = exact});
   Rounds rounds(
-      world, transport,
+      collectives,
       {.placement = placement, .stage_names = {"test"}, .communicator_capacity = communicator_capacity});
   for (int64_t step = 1; step <= steps; ++step) {
     rounds.begin_step(step);
@@ -50,10 +50,7 @@ void run(const World& world, int nodes, int64_t steps, bool exact, const Body& b
 void on_each_rank_count(const std::function<void(const World&)>& check) {
   const World world;
   for (int ranks = 1; ranks <= world.size(); ++ranks) {
-    world.on_first(ranks, [&](const World& part) {
-      check(part);
-      return "";
-    });
+    world.on_first(ranks, [&](const World& part) { check(part); });
   }
 }
 
@@ -139,6 +136,35 @@ TEST(Collectives, OneHundredThousandIslandRoundsExhaustNoCommunicators) {
   EXPECT_EQ(wrong, 0);
 }
 
+TEST(World, CarriesTypedValues) {
+  on_each_rank_count([](const World& world) {
+    using Table = std::map<std::string, std::optional<std::vector<int>>>;
+    const auto table_of = [](int rank) { return Table{{"none", {}}, {"some", std::vector(rank, 7)}}; };
+    const std::vector<Table> all = world.all_gather(table_of(world.rank()));
+    for (int rank = 0; rank < world.size(); ++rank) EXPECT_EQ(all.at(rank), table_of(rank));
+    EXPECT_EQ(world.from_root([&] { return world.rank() + 0.5; }), 0.5);
+    EXPECT_EQ(world.all(world.is_root()), world.size() == 1);
+    EXPECT_TRUE(world.any(world.rank() == world.size() - 1));
+  });
+}
+
+TEST(World, ARankThatFailsIsHeardInEveryTensorCollective) {
+  const World world;
+  Collectives collectives(world, {});
+  const Tensor values = at::ones({world.size()});
+  const std::vector<int> ones(world.size(), 1);
+  for (const auto& call : std::vector<std::function<void()>>{
+           [&] { collectives.sum({values}, world.size(), 1, values); },
+           [&] { collectives.broadcast(values, 0); }, [&] { collectives.all_to_all(values, ones, ones); },
+           [&] { collectives.gather_on_root(values.to(at::kDouble)); }}) {
+    const auto all_but_the_last = [&] {
+      if (world.rank() == world.size() - 1) throw RunError("planned");
+      call();
+    };
+    EXPECT_THROW(world.together(all_but_the_last), SharedError);
+  }
+}
+
 TEST(Correlation, MatchesCorrcoefWithTheSameBitsOnAnyRankCount) {
   at::manual_seed(0);
   const Tensor models = at::randn({1003}) + 0.01 * at::randn({5, 1003}) + 0.5;
@@ -148,8 +174,9 @@ TEST(Correlation, MatchesCorrcoefWithTheSameBitsOnAnyRankCount) {
     const Placement placement(5, world.size());
     const Tensor own =
         models.narrow(0, placement.first_node(world.rank()), placement.node_count(world.rank()));
+    Collectives collectives(world, {});
     const Correlation found =
-        correlate(world, placement, own.unbind(), {0, 1, 2, 3, 4}, /*block_values=*/500);
+        correlate(collectives, placement, own.unbind(), {0, 1, 2, 3, 4}, /*block_values=*/500);
     if (!world.is_root()) return;
     if (first.empty()) first = found.matrix;
     EXPECT_EQ(found.matrix, first);

@@ -50,6 +50,13 @@ def test_each_library_stays_in_its_folder(header, folders):
     assert users == folders
 
 
+def test_only_comm_sees_a_communicator():
+    raw = re.compile(r'#include "comm/(communicator|transport)')
+    assert {path.parent.name for path in ROOT.glob("src/**/*.?pp") if raw.search(path.read_text())} == {
+        "comm"
+    }
+
+
 def test_links_in_the_docs_lead_somewhere():
     for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
         for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
