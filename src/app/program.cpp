@@ -17,11 +17,11 @@
 #include "commands/doctor.hpp"
 #include "commands/retime.hpp"
 #include "commands/sample.hpp"
-#include "engine/stop_request.hpp"
-#include "engine/train.hpp"
 #include "plan/settings.hpp"
 #include "skerry/version.hpp"
 #include "sweep/sweep.hpp"
+#include "train/stop_request.hpp"
+#include "train/train.hpp"
 
 namespace skerry {
 namespace {

@@ -3,9 +3,9 @@
 #include "base/file_sets.hpp"
 #include "base/strings.hpp"
 #include "base/units.hpp"
-#include "engine/run_folder.hpp"
-#include "engine/summary.hpp"
-#include "engine/timeline.hpp"
+#include "folder/run_folder.hpp"
+#include "measure/summary.hpp"
+#include "measure/timeline.hpp"
 
 namespace skerry {
 namespace {

@@ -6,7 +6,7 @@
 #include "base/unicode.hpp"
 #include "base/units.hpp"
 #include "data/text.hpp"
-#include "engine/run_folder.hpp"
+#include "folder/run_folder.hpp"
 #include "io/metrics.hpp"
 #include "kernels/fused.hpp"
 #include "models/model_spec.hpp"

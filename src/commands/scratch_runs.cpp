@@ -4,10 +4,10 @@
 #include <cstring>
 
 #include "base/packet.hpp"
-#include "engine/run_folder.hpp"
-#include "engine/train.hpp"
+#include "folder/run_folder.hpp"
 #include "io/checkpoint_store.hpp"
 #include "skerry/key.hpp"
+#include "train/train.hpp"
 
 namespace skerry {
 namespace {

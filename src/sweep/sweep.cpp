@@ -3,13 +3,14 @@
 #include <algorithm>
 #include <iomanip>
 
+#include "base/slurm.hpp"
 #include "base/strings.hpp"
 #include "base/units.hpp"
-#include "engine/run_folder.hpp"
-#include "engine/stop_request.hpp"
+#include "folder/run_folder.hpp"
 #include "io/metrics.hpp"
 #include "plan/settings.hpp"
 #include "sweep/study.hpp"
+#include "train/stop_request.hpp"
 
 namespace skerry {
 namespace {

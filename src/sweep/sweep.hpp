@@ -3,8 +3,8 @@
 #include <optional>
 #include <string>
 
-#include "engine/train.hpp"
 #include "sweep/study_file.hpp"
+#include "train/train.hpp"
 
 namespace skerry {
 

@@ -5,7 +5,7 @@
 
 #include "comm/channel.hpp"
 #include "comm/rounds.hpp"
-#include "engine/correlation.hpp"
+#include "measure/correlation.hpp"
 #include "skerry/group.hpp"
 #include "skerry/key.hpp"
 

@@ -4,13 +4,9 @@
 
 #include "base/files.hpp"
 #include "base/log.hpp"
+#include "io/run_files.hpp"
 
 namespace skerry {
-
-inline constexpr const char* metrics_file = "metrics.h5";
-inline constexpr const char* config_file = "config.ini";
-inline constexpr const char* model_file = "model.safetensors";
-inline constexpr const char* checkpoints_folder = "checkpoints";
 
 /// The folder run.out, held by rank 0 against other runs for as long as this lives.
 class RunFolder {

@@ -1,6 +1,6 @@
-#include "engine/checkpoints.hpp"
+#include "folder/checkpoints.hpp"
 
-#include "engine/run_folder.hpp"
+#include "folder/run_folder.hpp"
 #include "io/safetensors.hpp"
 
 namespace skerry {

@@ -4,11 +4,11 @@
 #include <vector>
 
 #include "base/stopwatch.hpp"
-#include "engine/correlation.hpp"
-#include "engine/evaluation.hpp"
 #include "engine/step_record.hpp"
-#include "engine/timeline.hpp"
 #include "io/metrics.hpp"
+#include "measure/correlation.hpp"
+#include "measure/evaluation.hpp"
+#include "measure/timeline.hpp"
 #include "plan/plan.hpp"
 
 namespace skerry {

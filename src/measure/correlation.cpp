@@ -1,4 +1,4 @@
-#include "engine/correlation.hpp"
+#include "measure/correlation.hpp"
 
 #include <algorithm>
 #include <cmath>

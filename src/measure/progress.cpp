@@ -1,4 +1,4 @@
-#include "engine/progress.hpp"
+#include "measure/progress.hpp"
 
 #include <algorithm>
 #include <cmath>

@@ -4,7 +4,7 @@
 
 #include "base/log.hpp"
 #include "base/stopwatch.hpp"
-#include "engine/evaluation.hpp"
+#include "measure/evaluation.hpp"
 
 namespace skerry {
 

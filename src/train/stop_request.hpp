@@ -8,15 +8,6 @@ namespace skerry {
 /// From now on USR1, USR2, TERM and a first INT only set a flag. The run saves at its next meeting.
 void catch_stop_signals();
 
-/// The id of the Slurm job that this runs in, or "".
-std::string slurm_job();
-
-/// Whether Slurm has started that job before.
-bool is_requeued();
-
-/// Tells a batch script why the run has stopped, through the file that SKERRY_STOP_NOTE names.
-void leave_stop_note(const std::string& reason);
-
 /// Tells when a run should checkpoint and stop: on a signal, or ahead of Slurm's end time.
 class StopRequest {
  public:

@@ -1,7 +1,7 @@
-#include "engine/earlier_run.hpp"
+#include "folder/earlier_run.hpp"
 
 #include "base/strings.hpp"
-#include "engine/run_folder.hpp"
+#include "folder/run_folder.hpp"
 #include "io/checkpoint_store.hpp"
 
 namespace skerry {

@@ -1,4 +1,4 @@
-#include "engine/summary.hpp"
+#include "measure/summary.hpp"
 
 #include <cmath>
 #include <iomanip>

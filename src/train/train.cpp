@@ -1,16 +1,17 @@
-#include "engine/train.hpp"
+#include "train/train.hpp"
 
 #include <torch/version.h>
 
 #include <algorithm>
 
+#include "base/slurm.hpp"
 #include "base/units.hpp"
-#include "engine/earlier_run.hpp"
 #include "engine/micro_batch.hpp"
-#include "engine/run_folder.hpp"
-#include "engine/summary.hpp"
-#include "engine/trainer.hpp"
+#include "folder/earlier_run.hpp"
+#include "folder/run_folder.hpp"
+#include "measure/summary.hpp"
 #include "skerry/version.hpp"
+#include "train/trainer.hpp"
 
 namespace skerry {
 namespace {

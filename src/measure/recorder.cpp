@@ -1,4 +1,4 @@
-#include "engine/recorder.hpp"
+#include "measure/recorder.hpp"
 
 #include <torch/version.h>
 
@@ -6,12 +6,12 @@
 #include <cmath>
 #include <set>
 
+#include "base/slurm.hpp"
 #include "base/strings.hpp"
 #include "base/units.hpp"
 #include "comm/mpi_session.hpp"
-#include "engine/run_folder.hpp"
-#include "engine/stop_request.hpp"
-#include "engine/trace.hpp"
+#include "io/run_files.hpp"
+#include "measure/trace.hpp"
 #include "skerry/version.hpp"
 
 namespace skerry {

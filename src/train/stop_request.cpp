@@ -1,14 +1,12 @@
-#include "engine/stop_request.hpp"
+#include "train/stop_request.hpp"
 
 #include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <csignal>
-#include <cstdlib>
-#include <fstream>
 #include <map>
 
-#include "base/units.hpp"
+#include "base/slurm.hpp"
 
 namespace skerry {
 namespace {
@@ -20,11 +18,6 @@ const std::map<int, const char*>& stop_signals() {
   static const std::map<int, const char*> names{
       {SIGUSR1, "USR1"}, {SIGUSR2, "USR2"}, {SIGTERM, "TERM"}, {SIGINT, "INT"}};
   return names;
-}
-
-std::string variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value == nullptr ? "" : value;
 }
 
 double now() {
@@ -48,16 +41,10 @@ void catch_stop_signals() {
   pthread_sigmask(SIG_UNBLOCK, &all, nullptr);
 }
 
-std::string slurm_job() { return variable("SLURM_JOB_ID"); }
-
-bool is_requeued() { return parse_integer(variable("SLURM_RESTART_COUNT")).value_or(0) > 0; }
-
-void leave_stop_note(const std::string& reason) { std::ofstream(variable("SKERRY_STOP_NOTE")) << reason; }
-
 StopRequest::StopRequest(double margin_s) {
-  const auto end = parse_real(variable("SLURM_JOB_END_TIME"));
+  const auto end = slurm_end_time();
   // A job that is shorter than the margin must still get something done.
-  if (end && *end > 0 && margin_s > 0) deadline_ = *end - std::min(margin_s, (*end - launch_time) / 4);
+  if (end && margin_s > 0) deadline_ = *end - std::min(margin_s, (*end - launch_time) / 4);
 }
 
 std::string StopRequest::reason(double needed_s) const {

@@ -1,4 +1,4 @@
-#include "engine/run_folder.hpp"
+#include "folder/run_folder.hpp"
 
 #include <fcntl.h>
 #include <sys/file.h>

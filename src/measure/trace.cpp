@@ -1,4 +1,4 @@
-#include "engine/trace.hpp"
+#include "measure/trace.hpp"
 
 #include <algorithm>
 #include <cmath>

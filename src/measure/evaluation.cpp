@@ -1,4 +1,4 @@
-#include "engine/evaluation.hpp"
+#include "measure/evaluation.hpp"
 
 #include <algorithm>
 

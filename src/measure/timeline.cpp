@@ -1,8 +1,8 @@
-#include "engine/timeline.hpp"
+#include "measure/timeline.hpp"
 
 #include <array>
 
-#include "engine/trace.hpp"
+#include "measure/trace.hpp"
 
 namespace skerry {
 namespace {

@@ -1,11 +1,12 @@
-#include "engine/trainer.hpp"
+#include "train/trainer.hpp"
 
 #include <algorithm>
 #include <cmath>
 
-#include "engine/run_folder.hpp"
-#include "engine/summary.hpp"
+#include "base/slurm.hpp"
+#include "folder/run_folder.hpp"
 #include "kernels/attention_backend.hpp"
+#include "measure/summary.hpp"
 
 namespace skerry {
 namespace {

@@ -5,11 +5,11 @@
 
 #include "base/log.hpp"
 #include "base/stopwatch.hpp"
-#include "engine/checkpoints.hpp"
 #include "engine/fleet.hpp"
-#include "engine/progress.hpp"
-#include "engine/recorder.hpp"
-#include "engine/stop_request.hpp"
+#include "folder/checkpoints.hpp"
+#include "measure/progress.hpp"
+#include "measure/recorder.hpp"
+#include "train/stop_request.hpp"
 
 namespace skerry {
 

@@ -2,8 +2,8 @@
 
 #include "base/log.hpp"
 #include "engine/fleet.hpp"
-#include "engine/recorder.hpp"
 #include "io/checkpoint_store.hpp"
+#include "measure/recorder.hpp"
 
 namespace skerry {
 

@@ -1,0 +1,11 @@
+#pragma once
+
+namespace skerry {
+
+// The names of what a run writes into run.out.
+inline constexpr const char* metrics_file = "metrics.h5";
+inline constexpr const char* config_file = "config.ini";
+inline constexpr const char* model_file = "model.safetensors";
+inline constexpr const char* checkpoints_folder = "checkpoints";
+
+}  // namespace skerry
