@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <limits>
 #include <map>
 #include <optional>
@@ -25,6 +26,20 @@ struct Range {
   static Range below_one() { return {.low = 0, .high = 1, .excludes_high = true}; }
 };
 
+/// What an option can change. That decides whether it may differ between two starts of a run, and between the
+/// seeds of one arm.
+enum class Effect : uint8_t {
+  training,   ///< the losses and the weights
+  rounding,   ///< their last bits or dropout masks; a resumed run keeps what "auto" first came to
+  measuring,  ///< only what is recorded
+  clock,      ///< only the simulated times
+  launch,     ///< no result, so it may change from one start to the next
+  unused,     ///< nothing in this run
+};
+
+/// Gives the one spelling of a value that can be written in several ways. It returns other text as it is.
+using Spelling = std::function<std::string(const std::string&)>;
+
 /// A function in a Python file.
 struct FunctionName {
   std::filesystem::path file;
@@ -42,6 +57,9 @@ class Section {
 
   /// The same section, with other defaults for the named options than their readers give.
   [[nodiscard]] Section with_defaults(Defaults defaults) const;
+
+  /// The same section, for options that have another effect than Effect::training.
+  [[nodiscard]] Section with_effect(Effect effect) const;
   [[nodiscard]] Section sibling(std::string name) const;
 
   int64_t integer(const std::string& name, int64_t fallback, const std::string& help, Range range = {}) const;
@@ -73,6 +91,10 @@ class Section {
   int64_t resolve(const std::string& name, int64_t value) const;
   void resolve(const std::string& name, std::string text) const;
 
+  /// Has the saved config spell a text or a list option in one way, so that equal runs compare as equal.
+  /// Returns the value in that spelling.
+  std::string respell(const std::string& name, const Spelling& spelling) const;
+
   /// Drops the user's value for `name` if a later source sets `broader`, such as a preset that covers it.
   void forget_if_before(const std::string& name, const std::string& broader) const;
 
@@ -91,6 +113,7 @@ class Section {
   Options* options_;
   std::string name_;
   Defaults defaults_;
+  Effect effect_ = Effect::training;
 };
 
 }  // namespace skerry

@@ -33,9 +33,9 @@ Config gather_config(std::span<const std::string> files, const Config& settings,
   return config;
 }
 
-LaunchSettings launch(const Config& config) {
+StartupSettings start_up(const Config& config) {
   Options options(config);
-  LaunchSettings settings(options);
+  StartupSettings settings(options);
   if (!settings.plugin.empty()) load_plugin(settings.plugin);
   return settings;
 }
@@ -46,17 +46,17 @@ StudyFile open_study(const CommandLine& line, const ReadFile& read) {
     throw InputError("sweep takes one study; the usage is: skerry sweep STUDY.ini [--list] [--only I]");
   StudyFile study(line.files.front(), line.settings, read);
   for (const Arm& arm : study.arms) {
-    launch(arm.config);
+    start_up(arm.config);
     for (const Axis& axis : arm.grid) {
-      for (const Setting& value : axis.values) launch({{axis.key, value}});
+      for (const Setting& value : axis.values) start_up({{axis.key, value}});
     }
   }
   return study;
 }
 
-Log::Style log_style(const LaunchSettings& launch, const World& world) {
+Log::Style log_style(const StartupSettings& startup, const World& world) {
   if (!world.is_root()) return Log::Style::silent;
-  const bool bar = launch.progress == "bar" || (launch.progress == "auto" && output_is_terminal());
+  const bool bar = startup.progress == "bar" || (startup.progress == "auto" && output_is_terminal());
   return bar ? Log::Style::bar : Log::Style::lines;
 }
 
@@ -92,7 +92,8 @@ void run_alone(const CommandLine& line) {
     std::cout << usage();
   } else if (line.help || line.command == "list") {
     const bool takes_configs = line.command == "train" || line.command == "check" || line.command == "list";
-    launch(gather_config(takes_configs ? line.files : std::vector<std::string>(), line.settings, read_file));
+    start_up(
+        gather_config(takes_configs ? line.files : std::vector<std::string>(), line.settings, read_file));
     std::cout << (line.help       ? concat(usage(), "\n", plain_listing())
                   : line.markdown ? markdown_listing()
                                   : plain_listing());
@@ -101,7 +102,7 @@ void run_alone(const CommandLine& line) {
   } else if (line.command == "sample") {
     if (line.files.size() != 1 || line.prompt.empty())
       throw InputError("the usage is: skerry sample RUN --prompt TEXT");
-    launch(line.settings);
+    start_up(line.settings);
     std::cout << sample(line.files.front(), line.prompt, line.settings) << "\n";
   } else {
     if (line.files.empty())
@@ -117,7 +118,7 @@ ExitCode run_on_ranks(const CommandLine& line, const World& world) {
     if (!line.files.empty())
       throw InputError("doctor takes no config; give it options such as --run.device cuda");
     Log log(launcher_task() == 0 ? Log::Style::lines : Log::Style::silent);
-    launch(line.settings);
+    start_up(line.settings);
     return doctor(line.settings, world, log) ? ExitCode::finished : ExitCode::failed;
   }
   require_whole_world(world.size());
@@ -128,13 +129,13 @@ ExitCode run_on_ranks(const CommandLine& line, const World& world) {
                                           : TrainMode::resume;
   if (line.command == "sweep") {
     const StudyFile study = open_study(line, read);
-    Log log(log_style(launch(study.arms.front().config), world));
+    Log log(log_style(start_up(study.arms.front().config), world));
     catch_stop_signals();
     return sweep(study, line.only, mode, world, log);
   }
   const std::string name = line.files.empty() ? "default" : fs::path(line.files.back()).stem().string();
   const Config config = gather_config(line.files, line.settings, read, {{"run.out", {"runs/" + name}}});
-  Log log(log_style(launch(config), world));
+  Log log(log_style(start_up(config), world));
   if (line.command == "check")
     return check_conformance(config, world, log) ? ExitCode::finished : ExitCode::failed;
   catch_stop_signals();

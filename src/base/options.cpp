@@ -1,10 +1,16 @@
 #include "base/options.hpp"
 
 #include <algorithm>
+#include <array>
 
 #include "skerry/error.hpp"
 
 namespace skerry {
+
+std::string effect_name(Effect effect) {
+  constexpr std::array names{"training", "rounding", "measuring", "clock", "launch", "unused"};
+  return names.at(static_cast<size_t>(effect));
+}
 
 const Setting* Options::given(const std::string& key) const {
   const auto found = given_.find(key);
@@ -21,15 +27,31 @@ void Options::keep_later(const std::string& first, const std::string& second) {
   omit(a->layer < b->layer ? first : second);
 }
 
+const Option* Options::find(const std::string& key) const {
+  const auto option = std::ranges::find(declared_, key, &Option::key);
+  return option == declared_.end() ? nullptr : &*option;
+}
+
+Option& Options::at(const std::string& key) {
+  const auto option = std::ranges::find(declared_, key, &Option::key);
+  if (option == declared_.end()) throw RunError("option ", key, " is resolved before it is read");
+  return *option;
+}
+
 void Options::declare(const Option& option) {
-  if (std::ranges::find(declared_, option.key, &Option::key) == declared_.end()) declared_.push_back(option);
+  if (find(option.key) == nullptr) declared_.push_back(option);
 }
 
 void Options::resolve(const std::string& key, std::string value, std::vector<std::filesystem::path> files) {
-  const auto option = std::ranges::find(declared_, key, &Option::key);
-  if (option == declared_.end()) throw RunError("option ", key, " is resolved before it is read");
-  option->value = std::move(value);
-  option->files = std::move(files);
+  Option& option = at(key);
+  option.value = std::move(value);
+  option.files = std::move(files);
+}
+
+std::string Options::respell(const std::string& key, const Spelling& spelling) {
+  Option& option = at(key);
+  option.spelling = spelling;
+  return option.value = spelling(option.value);
 }
 
 void Options::omit(const std::string& key) {
@@ -49,10 +71,16 @@ std::map<std::string, std::string> Options::resolved() const {
   return values;
 }
 
+std::map<std::string, std::string> Options::effects() const {
+  auto names = resolved();
+  for (auto& [key, name] : names) name = effect_name(find(key)->effect);
+  return names;
+}
+
 std::vector<std::string> Options::unread() const {
   std::vector<std::string> keys;
   for (const auto& [key, setting] : given_) {
-    if (std::ranges::find(declared_, key, &Option::key) == declared_.end()) keys.push_back(key);
+    if (find(key) == nullptr) keys.push_back(key);
   }
   return keys;
 }

@@ -16,8 +16,12 @@ struct Option {
   std::string fallback;
   std::string help;
   std::string value;  ///< in one canonical spelling, so that runs can be compared as text
+  Effect effect = Effect::training;
   std::vector<std::filesystem::path> files{};  ///< that it names
+  Spelling spelling{};                         ///< for a value that an earlier release stored as it was typed
 };
+
+std::string effect_name(Effect effect);
 
 /// What the user set, and what the components have made of it so far.
 class Options {
@@ -35,6 +39,8 @@ class Options {
 
   void declare(const Option& option);
   void resolve(const std::string& key, std::string value, std::vector<std::filesystem::path> files = {});
+  std::string respell(const std::string& key, const Spelling& spelling);
+  void set_effect(const std::string& key, Effect effect) { at(key).effect = effect; }
 
   /// Leaves a declared option out of resolved(), because another one takes its place.
   void omit(const std::string& key);
@@ -43,10 +49,18 @@ class Options {
   const std::vector<Option>& declared() const { return declared_; }
   std::map<std::string, std::string> resolved() const;
 
+  /// The name of the effect of each option in resolved().
+  std::map<std::string, std::string> effects() const;
+
+  /// The declared option with that key, or null.
+  const Option* find(const std::string& key) const;
+
   /// Keys that the user set and nothing has read.
   std::vector<std::string> unread() const;
 
  private:
+  Option& at(const std::string& key);
+
   Config given_;
   std::vector<Option> declared_;
 };

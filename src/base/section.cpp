@@ -51,6 +51,12 @@ Section Section::with_defaults(Defaults defaults) const {
   return section;
 }
 
+Section Section::with_effect(Effect effect) const {
+  Section section = *this;
+  section.effect_ = effect;
+  return section;
+}
+
 Section Section::sibling(std::string name) const { return {*options_, std::move(name)}; }
 
 std::string Section::declare(const std::string& name, const std::string& type, std::string fallback,
@@ -58,7 +64,7 @@ std::string Section::declare(const std::string& name, const std::string& type, s
   if (defaults_.contains(name)) fallback = defaults_.at(name);
   const Setting* given = options_->given(key(name));
   std::string text = given == nullptr ? fallback : given->text;
-  options_->declare({key(name), type, fallback, help, text});
+  options_->declare({key(name), type, fallback, help, text, effect_});
   return text;
 }
 
@@ -73,6 +79,10 @@ int64_t Section::resolve(const std::string& name, int64_t value) const {
 
 void Section::resolve(const std::string& name, std::string text) const {
   options_->resolve(key(name), std::move(text));
+}
+
+std::string Section::respell(const std::string& name, const Spelling& spelling) const {
+  return options_->respell(key(name), spelling);
 }
 
 void Section::forget_if_before(const std::string& name, const std::string& broader) const {

@@ -1,5 +1,6 @@
 #include "base/units.hpp"
 
+#include <algorithm>
 #include <array>
 #include <cctype>
 #include <charconv>
@@ -64,6 +65,24 @@ std::string format_real(double value) {
   std::array<char, 32> buffer{};
   const auto result = std::to_chars(buffer.begin(), buffer.end(), value, std::chars_format::general);
   return {buffer.data(), result.ptr};
+}
+
+std::string spell_quantity(double number, std::string_view unit) {
+  return concat(std::setprecision(12), number, unit);
+}
+
+std::string spell_seconds(const std::string& text) {
+  const auto seconds = parse_seconds(text);
+  if (!seconds) return text;
+  if (*seconds >= 60 && std::fmod(*seconds, 60) == 0) return spell_quantity(*seconds / 60, "min");
+  return *seconds > 0 && *seconds < 1 ? spell_quantity(*seconds * 1000, "ms") : spell_quantity(*seconds, "s");
+}
+
+std::string spell_items(const std::string& list,
+                        const std::function<std::string(const std::string&)>& spell) {
+  std::vector<std::string> items = split(list, ',');
+  std::ranges::transform(items, items.begin(), spell);
+  return join(items);
 }
 
 std::string format_fixed(double value, int decimals) {

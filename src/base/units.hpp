@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -18,6 +19,15 @@ std::optional<double> parse_seconds(std::string_view text);
 
 /// The shortest text that parse_real reads back to the same value.
 std::string format_real(double value);
+
+/// A number and its unit, rounded to 12 digits so that a change of unit leaves no trace.
+std::string spell_quantity(double number, std::string_view unit);
+
+/// The one spelling of a time, such as 100ms for 0.1s. Other text stays as it is.
+std::string spell_seconds(const std::string& text);
+
+/// Spells each item of a comma-separated list.
+std::string spell_items(const std::string& list, const std::function<std::string(const std::string&)>& spell);
 
 // These are for people to read: 1.2346, 804,096, 3.2 MB and 4m05s.
 std::string format_fixed(double value, int decimals);

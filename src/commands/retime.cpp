@@ -76,6 +76,7 @@ void retime(const fs::path& folder, const Config& changes, bool overwrite, Log& 
   auto values = options.resolved();
   values["run.out"] = changes.at("run.out").text;
   metrics.config = with_network(metrics.config, values);
+  if (!metrics.effects.empty()) metrics.effects = with_network(metrics.effects, options.effects());
   std::map<std::string, std::string> prints;
   if (!settings.matrix.empty()) prints["network.matrix"] = fingerprint({settings.matrix});
   metrics.inputs = with_network(metrics.inputs, prints);

@@ -17,12 +17,6 @@ Section data_section(Options& options) {
   return options.section("data");
 }
 
-std::vector<std::string> kinds() {
-  std::vector<std::string> names = data_sources().names();
-  names.insert(names.begin(), "auto");
-  return names;
-}
-
 // CIFAR's files have no header, so only the model can tell them from tokens.
 std::string guess_kind(Options& options) {
   if (const Setting* factory = options.given("data.factory"); factory != nullptr && !factory->text.empty())
@@ -52,23 +46,13 @@ Registry<DataSourceFactory>& data_sources() {
   return registry;
 }
 
-DataSettings::DataSettings(Options& options)
-    : section(data_section(options)),
-      kind(section.choice("kind", "auto", kinds(),
-                          "the kind of data; auto goes by the other options and the files")),
-      batch(section.integer("batch", 16, "examples per node and step", Range::between(1, 1e8))),
-      global_batch(section.integer_or("global-batch", "none",
-                                      "examples per step over all nodes, in place of data.batch",
-                                      Range::between(1, 1e8))),
-      micro_batch(section.integer_or("micro-batch", "auto",
-                                     "examples per forward pass; auto is the most that fit",
-                                     Range::between(1, 1e15))),
-      remeasure(section.flag("remeasure", false, "find the automatic micro-batch anew, not in the cache")),
-      shuffle(section.flag("shuffle", true, "a fresh order of the examples in each epoch")),
-      partition(section.choice("partition", "iid", {"iid", "contiguous", "dirichlet", "per-file"},
-                               "how examples are shared among the nodes")),
-      alpha(section.real("alpha", 0.5, "of the Dirichlet partition; smaller is less even",
-                         Range::between(1e-6, 1e9))) {}
+DataSettings::DataSettings(Options& options) : section(data_section(options)) {}
+
+std::vector<std::string> DataSettings::kinds() {
+  std::vector<std::string> names = data_sources().names();
+  names.insert(names.begin(), "auto");
+  return names;
+}
 
 BatchSource::BatchSource(const DataSettings& settings, Options& options, int nodes, const Key& key)
     : nodes_(nodes), batch_(node_batch(settings, options, nodes)), shuffle_(settings.shuffle), key_(key) {

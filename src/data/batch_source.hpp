@@ -12,15 +12,26 @@ namespace skerry {
 struct DataSettings {
   explicit DataSettings(Options& options);
 
+  static std::vector<std::string> kinds();
+
   Section section;
-  std::string kind;
-  int64_t batch;
-  std::optional<int64_t> global_batch;
-  std::optional<int64_t> micro_batch;
-  bool remeasure;
-  bool shuffle;
-  std::string partition;
-  double alpha;
+  std::string kind = section.choice("kind", "auto", kinds(),
+                                    "the kind of data; auto goes by the other options and the files");
+  int64_t batch = section.integer("batch", 16, "examples per node and step", Range::between(1, 1e8));
+  std::optional<int64_t> global_batch =
+      section.integer_or("global-batch", "none", "examples per step over all nodes, in place of data.batch",
+                         Range::between(1, 1e8));
+  std::optional<int64_t> micro_batch =
+      section.with_effect(Effect::rounding)
+          .integer_or("micro-batch", "auto", "examples per forward pass; auto is the most that fit",
+                      Range::between(1, 1e15));
+  bool remeasure = section.with_effect(Effect::launch)
+                       .flag("remeasure", false, "find the automatic micro-batch anew, not in the cache");
+  bool shuffle = section.flag("shuffle", true, "a fresh order of the examples in each epoch");
+  std::string partition = section.choice("partition", "iid", {"iid", "contiguous", "dirichlet", "per-file"},
+                                         "how examples are shared among the nodes");
+  double alpha = section.real("alpha", 0.5, "of the Dirichlet partition; smaller is less even",
+                              Range::between(1e-6, 1e9));
 };
 
 /// A run's data, shared among its nodes.

@@ -20,19 +20,21 @@ std::vector<std::string> differences(const Plan& plan, const Metrics& earlier) {
   const auto now = plan.options.resolved();
   std::vector<std::string> found;
   for (const auto& [key, value] : now) {
+    const Option& option = *plan.options.find(key);
     // An automatic choice is taken over from the earlier start, and a newer option may be at its default.
-    const bool is_open = (value == "auto" && (key == "run.threads" || key == "data.micro-batch")) ||
+    const bool is_open = (value == "auto" && option.effect == Effect::rounding) ||
                          (!before.contains(key) && plan.options.given(key) == nullptr);
-    if (is_open || changes_no_result(key)) continue;
+    if (is_open || option.effect == Effect::launch) continue;
     if (plan.inputs.contains(key) && inputs_before.contains(key)) {
       if (plan.inputs.at(key) != inputs_before.at(key).text)
         found.push_back(concat(key, " has other contents (", value, ")"));
-    } else if (value != value_in(before, key)) {
+    } else if (value != (option.spelling ? option.spelling(value_in(before, key)) : value_in(before, key))) {
       found.push_back(concat(key, " was ", value_in(before, key), " and is now ", value));
     }
   }
   for (const auto& [key, setting] : before) {
-    if (!now.contains(key) && !changes_no_result(key))
+    const Option* option = plan.options.find(key);
+    if (!now.contains(key) && (option == nullptr || option->effect != Effect::launch))
       found.push_back(concat(key, " was ", setting.text, " and is now not in use"));
   }
   if (found.empty() && inputs_before.contains(examples_key) &&
@@ -47,7 +49,7 @@ std::vector<std::string> differences(const Plan& plan, const Metrics& earlier) {
 void require_inputs_elsewhere(const Plan& plan) {
   const fs::path model = plan.settings.run.out / model_file;
   std::error_code absent;
-  if (fs::equivalent(plan.settings.model_init, model, absent))
+  if (fs::equivalent(plan.settings.model.init, model, absent))
     throw InputError("model.init is ", model, ", which this run would replace; ", other_folder);
 }
 

@@ -96,6 +96,10 @@ Column read_column(const Id& dataset) {
   return column;
 }
 
+std::string read_text_if_there(const Id& file, const char* name) {
+  return check(H5Lexists(*file, name, H5P_DEFAULT)) > 0 ? h5::read_texts(file, name).at(0) : "";
+}
+
 void read_group(const Id& file, const std::string& name, Metrics& metrics) {
   const Id group = H5Oopen(*file, name.c_str(), H5P_DEFAULT);
   if (H5Iget_type(*group) != H5I_GROUP || H5Lexists(*group, "step", H5P_DEFAULT) <= 0) return;
@@ -114,6 +118,7 @@ std::string encode_metrics(const Metrics& metrics) {
   for (const auto& [name, text] : metrics.attributes) h5::write_attribute(file, name, text);
   h5::write_texts(file, "config", {}, {metrics.config});
   h5::write_texts(file, "inputs", {}, {metrics.inputs});
+  if (!metrics.effects.empty()) h5::write_texts(file, "effects", {}, {metrics.effects});
   write_ranks(file, metrics);
   for (const auto& [path, column] : metrics.columns) {
     if (path.ends_with("/step")) write_group(file, path.substr(0, path.find('/')), metrics);
@@ -135,6 +140,7 @@ Metrics read_metrics(const std::filesystem::path& path) {
   }
   metrics.config = h5::read_texts(file, "config").at(0);
   metrics.inputs = h5::read_texts(file, "inputs").at(0);
+  metrics.effects = read_text_if_there(file, "effects");
   metrics.hosts = h5::read_texts(file, "ranks/host");
   metrics.devices = h5::read_texts(file, "ranks/device");
   for (const std::string& name : h5::child_names(file)) read_group(file, name, metrics);

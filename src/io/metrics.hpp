@@ -25,6 +25,7 @@ struct Metrics {
   std::map<std::string, std::string> attributes;  ///< those that are text
   std::string config;                             ///< the resolved options, as INI text
   std::string inputs;              ///< a fingerprint for each option that names a file, likewise
+  std::string effects;             ///< the Effect of each option, likewise; the first release stored none
   std::vector<std::string> hosts;  ///< of each rank
   std::vector<std::string> devices;
   int nodes = 0;

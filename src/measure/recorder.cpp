@@ -53,6 +53,7 @@ Recorder::Recorder(const Plan& plan, const World& world)
                               {"slurm_job", slurm_job()}},
                .config = format_ini(plan.options.resolved()),
                .inputs = format_ini(plan.inputs),
+               .effects = format_ini(plan.options.effects()),
                .hosts = world.hosts(),
                .devices = plan.hardware.device_names,
                .nodes = plan.nodes(),

@@ -49,7 +49,7 @@ std::string opening_summary(const Plan& plan, const World& world, const MemoryEs
   line("device", join(std::set(names.begin(), names.end())),
        hardware.reason.empty() ? "" : " (" + hardware.reason + ")", ", ", plan.settings.run.precision,
        ", threads per rank: ", options.at("run.threads"));
-  line("model", plan.settings.model_kind, ", ", counted(plan.model_spec.layout().size(), "parameter"),
+  line("model", plan.settings.model.kind, ", ", counted(plan.model_spec.layout().size(), "parameter"),
        describe(plan.batches.shape()));
   line("data", counted(plan.batches.examples(), "example"), " to train on; validation on ",
        format_count(plan.eval_examples), " of ", format_count(plan.batches.val_examples()));

@@ -12,7 +12,7 @@ namespace {
 
 constexpr int64_t never = std::numeric_limits<int64_t>::max() - 1;
 
-FailureSettings::Absence parse_absence(const std::string& item, const Section& section) {
+std::optional<FailureSettings::Absence> parse_absence(const std::string& item) {
   const auto sides = split(item, ':');
   const auto steps = split(sides.back(), '-');
   const auto number = [](const std::string& text) { return parse_integer(text).value_or(-1); };
@@ -23,10 +23,15 @@ FailureSettings::Absence parse_absence(const std::string& item, const Section& s
     if (absence.node >= 0 && absence.first_step >= 1 && absence.last_step >= absence.first_step)
       return absence;
   }
-  section.refuse(
-      "script",
-      concat("must list absences as NODE:FIRST-LAST, such as 2:10-20 or 0:50-, with steps from 1; got '",
-             item, "'"));
+  return std::nullopt;
+}
+
+// Such as "2:10-20" for "2 : 1e1 - 20", and "2:10" for "2:10-10".
+std::string spell_absence(const std::string& item) {
+  const auto absence = parse_absence(item);
+  if (!absence) return item;
+  const auto [node, first, last] = *absence;
+  return concat(node, ":", first, last == first ? "" : last == never ? "-" : concat("-", last));
 }
 
 }  // namespace
@@ -34,8 +39,16 @@ FailureSettings::Absence parse_absence(const std::string& item, const Section& s
 FailureSettings::FailureSettings(Options& options) : section(options.section("failures")) {
   for (const std::string& item :
        section.list("script", "absences: 2:10-20 takes node 2 out for those steps, and 2:10- for good")) {
-    script.push_back(parse_absence(item, section));
+    const auto absence = parse_absence(item);
+    if (!absence) {
+      section.refuse(
+          "script",
+          concat("must list absences as NODE:FIRST-LAST, such as 2:10-20 or 0:50-, with steps from 1; got '",
+                 item, "'"));
+    }
+    script.push_back(*absence);
   }
+  section.respell("script", [](const std::string& list) { return spell_items(list, spell_absence); });
   rate = section.real("rate", 0, "the chance that a live node drops out at a step", Range::below_one());
   duration = section.integer("duration", 10, "steps that such a node stays away", Range::between(1, 1e15));
 }

@@ -13,23 +13,41 @@ namespace {
 // About what one A100 sustains in bf16.
 constexpr double assumed_flops_per_s = 1e14;
 
-using Parser = std::optional<double> (*)(std::string_view);
-
-double read_quantity(const Section& section, const std::string& name, const std::string& text, Parser parse,
-                     const char* form) {
-  const auto value = parse(text);
-  if (!value) section.refuse(name, concat("must be ", form, ", got '", text, "'"));
-  return *value;
-}
-
 std::string format_rate(double bits_per_s) {
   const bool giga = bits_per_s >= 1e9;
-  return format_real(bits_per_s / (giga ? 1e9 : 1e6)) + (giga ? "Gbit/s" : "Mbit/s");
+  return spell_quantity(bits_per_s / (giga ? 1e9 : 1e6), giga ? "Gbit/s" : "Mbit/s");
+}
+
+std::string spell_rate(const std::string& text) {
+  const auto rate = parse_bits_per_second(text);
+  return rate ? format_rate(*rate) : text;
+}
+
+std::string spell_step_time(const std::string& text) {
+  return keyword(text) == "auto" ? "auto" : spell_seconds(text);
+}
+
+std::string spell_factors(const std::string& list) {
+  return spell_items(list, [](const std::string& item) { return format_real(parse_real(item).value_or(0)); });
+}
+
+struct Quantity {
+  std::optional<double> (*parse)(std::string_view);
+  std::string (*spell)(const std::string&);
+  const char* form;
+};
+
+// The value is that of the saved spelling, so that runs with equal configs have equal times.
+double read_quantity(const Section& section, const std::string& name, const Quantity& quantity) {
+  const std::string text = section.respell(name, quantity.spell);
+  const auto value = quantity.parse(text);
+  if (!value) section.refuse(name, concat("must be ", quantity.form, ", got '", text, "'"));
+  return *value;
 }
 
 Section network_section(Options& options) {
   options.keep_later("network.preset", "network.matrix");
-  Section section = options.section("network");
+  Section section = options.section("network").with_effect(Effect::clock);
   for (const char* broader : {"preset", "matrix"}) {
     for (const char* name : {"bandwidth", "latency"}) section.forget_if_before(name, broader);
   }
@@ -51,34 +69,36 @@ NetworkSettings::NetworkSettings(Options& options) : section(network_section(opt
   if (options.given("network.matrix") != nullptr) options.omit("network.preset");
   matrix = section.input_path("matrix", "a CSV file of links between regions: from,to,bandwidth,latency");
   regions = section.list("regions", "each node's region in the matrix; by default they take turns");
+  section.respell("regions", [](const std::string& list) { return keyword(list); });
 
   if (matrix.empty() && !regions.empty())
     section.refuse("regions", "needs a network.matrix; name one, or leave the regions out");
 
-  const auto read_link = [&](const std::string& name, const char* fallback, const char* help, Parser parse,
-                             const char* form) {
-    const std::string text = section.text(name, fallback, help);
+  const auto read_link = [&](const std::string& name, const char* fallback, const char* help,
+                             const Quantity& quantity) {
+    section.text(name, fallback, help);
     if (matrix.empty() || options.given(section.key(name)) != nullptr)
-      return std::optional(read_quantity(section, name, text, parse, form));
+      return std::optional(read_quantity(section, name, quantity));
     options.omit(section.key(name));
     return std::optional<double>();
   };
-  bits_per_s = read_link("bandwidth", preset.first, "of every link, in each direction", parse_bits_per_second,
-                         bandwidth_form);
-  latency_s = read_link("latency", preset.second, "of every link, one way", parse_seconds, time_form);
+  bits_per_s = read_link("bandwidth", preset.first, "of every link, in each direction",
+                         {parse_bits_per_second, spell_rate, bandwidth_form});
+  latency_s = read_link("latency", preset.second, "of every link, one way",
+                        {parse_seconds, spell_seconds, time_form});
   efficiency = section.real("efficiency", 1, "the share of the bandwidth that payload gets",
                             {.low = 0, .high = 1, .excludes_low = true});
 
-  const std::string step_time = section.text(
-      "step-time", "auto", "a node's computing in a step; auto is the model's FLOPs at 100 TFLOP/s");
-  if (keyword(step_time) != "auto")
-    step_time_s = read_quantity(section, "step-time", step_time, parse_seconds, time_form);
+  section.text("step-time", "auto", "a node's computing in a step; auto is the model's FLOPs at 100 TFLOP/s");
+  if (section.respell("step-time", spell_step_time) != "auto")
+    step_time_s = read_quantity(section, "step-time", {parse_seconds, spell_step_time, time_form});
   for (const std::string& item :
        section.list("slowdown", "a factor on the step time for each node, such as 1,1,2,1")) {
     slowdown.push_back(parse_real(item).value_or(0));
     if (slowdown.back() <= 0)
       section.refuse("slowdown", concat("must list factors above 0, got '", item, "'"));
   }
+  section.respell("slowdown", spell_factors);
   jitter = section.real("jitter", 0, "the relative standard deviation of each node's step times",
                         Range::between(0, 10));
 }

@@ -84,7 +84,7 @@ Plan::Plan(const Config& config, const World& world)
       placement(place_nodes(settings.run, world)),
       hardware(choose_hardware(settings.run, world)),
       batches(settings.data, options, nodes(), key("order")),
-      model_spec(settings.model_kind, options.section("model"), batches.shape(), settings.model_init,
+      model_spec(settings.model.kind, options.section("model"), batches.shape(), settings.model.init,
                  key("weights")),
       step_flops(count_step_flops(*this)),
       network(settings.network, nodes(), step_flops, key("jitter")),
@@ -155,7 +155,7 @@ void Plan::fingerprint_inputs() {
 
 void Plan::check_ranks_agree(const World& world) const {
   auto facts = options.resolved();
-  std::erase_if(facts, [](const auto& fact) { return changes_no_result(fact.first); });
+  std::erase_if(facts, [&](const auto& fact) { return options.find(fact.first)->effect == Effect::launch; });
   for (const auto& [key, print] : inputs) facts[key] = print;
   for (const auto& [key, value] : world.from_root([&] { return facts; })) {
     if (facts[key] != value) {

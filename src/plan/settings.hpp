@@ -13,83 +13,138 @@
 
 namespace skerry {
 
-// The engine's own options, by section. Constructing one reads and checks them.
-
-/// The folder that run.out names.
-std::filesystem::path read_out(Options& options);
+// The engine's own options, by section. Constructing a struct reads and checks them, in the order of its
+// members. A member's initialiser is all that an option needs: it gives the name, the default, the help and
+// the effect.
 
 /// A number of steps or a time. The other one is 0, and both are 0 for never.
 struct Interval {
   int64_t steps = 0;
   double seconds = 0;
+
+  bool ends_at(int64_t step) const { return steps > 0 && step % steps == 0; }
 };
+
+Interval read_interval(const Section& section, const std::string& name, const std::string& fallback,
+                       const std::string& help);
+double read_seconds(const Section& section, const std::string& name, const std::string& fallback,
+                    const std::string& help);
+std::vector<int64_t> read_devices(const Section& run);
+std::vector<std::string> device_names();
+
+/// The folder that run.out names.
+std::filesystem::path read_out(Options& options);
 
 struct RunSettings {
   explicit RunSettings(Options& options);
 
   Section section;
+  Section launch = section.with_effect(Effect::launch);
   std::filesystem::path out;
-  std::optional<int64_t> steps;
-  std::optional<double> epochs;
-  std::optional<int64_t> tokens;
-  int64_t seed;
-  std::optional<int64_t> nodes;
-  std::string device;
-  std::vector<int64_t> devices;
-  std::optional<int64_t> threads;
-  std::string precision;
-  bool fused;
-  bool exact;
-  bool deterministic;
-  bool cuda_aware;
-  std::optional<int64_t> stop_after;
-  double timeout_s;
-  Interval meet_every;
+  std::optional<int64_t> steps =
+      section.integer_or("steps", "none", "ends the run after this many updates", Range::between(1, 1e15));
+  std::optional<double> epochs =
+      section.real_or("epochs", "none", "ends it after this many passes over the data, by all nodes together",
+                      Range::positive());
+  std::optional<int64_t> tokens = section.integer_or(
+      "tokens", "none", "ends it after this many tokens, over all nodes", Range::at_least(1));
+  int64_t seed = section.integer("seed", 42, "decides all randomness", Range::at_least(0));
+  std::optional<int64_t> nodes = section.integer_or(
+      "nodes", "auto", "replicas of the model; auto is one per rank", Range::between(1, 65536));
+  std::string device =
+      section.choice("device", "auto", device_names(), "where to train; auto takes GPUs if there are any");
+  std::vector<int64_t> devices = read_devices(launch);
+  std::optional<int64_t> threads =
+      section.with_effect(Effect::rounding)
+          .integer_or("threads", "auto",
+                      "CPU threads per rank; auto shares out the cores, and is 1 with exact sums",
+                      Range::between(1, 4096));
+  std::string precision = section.choice("precision", "fp32", {"fp32", "tf32", "bf16"},
+                                         "of the model's arithmetic; weights stay fp32");
+  bool fused =
+      section.choice("kernels", "fused", {"fused", "plain"},
+                     "fused is Skerry's own, for fp32 on a CPU; plain is ATen's, used elsewhere") == "fused";
+  bool exact =
+      section.choice("reduce", "native", {"native", "exact"},
+                     "exact gives the same bits on any rank count, for twice the real traffic") == "exact";
+  bool deterministic = section.flag("deterministic", true, "use only GPU algorithms that repeat their bits");
+  bool cuda_aware = launch.flag("cuda-aware", false, "hand GPU memory to MPI directly, not through the host");
+  std::optional<int64_t> stop_after =
+      launch.integer_or("stop-after", "none", "checkpoint and stop after this step", Range::between(1, 1e15));
+  double timeout_s =
+      read_seconds(launch, "timeout", "30min", "how long a rank waits for a stalled one; 0 is for ever");
+  Interval meet_every =
+      read_interval(launch, "meet-every", "500ms",
+                    "steps, or a time, between the meetings at which ranks collect their losses");
 };
 
 /// The options that are needed before any other can be read or reported.
-struct LaunchSettings {
-  explicit LaunchSettings(Options& options);
+struct StartupSettings {
+  explicit StartupSettings(Options& options) : section(options.section("run")) {}
 
-  std::filesystem::path plugin;
-  std::string progress;
+  Section section;
+  std::filesystem::path plugin =
+      section.input_path("plugin", "a shared library or a Python file that adds stages, codecs and more");
+  std::string progress =
+      section.with_effect(Effect::launch)
+          .choice("progress", "auto", {"auto", "bar", "lines"}, "auto is a bar on a terminal");
+};
+
+struct ModelSettings {
+  explicit ModelSettings(Options& options);
+
+  Section section;
+  std::string kind;
+  std::filesystem::path init = section.input_path("init", "a safetensors file of weights to start from");
 };
 
 struct ScheduleSettings {
-  explicit ScheduleSettings(Options& options);
+  explicit ScheduleSettings(Options& options) : section(options.section("schedule")) {}
 
   /// The learning rate of update `step`, from 1, in a run of `steps`.
   double lr_at(int64_t step, int64_t steps) const;
 
-  double lr;
-  bool cosine;
-  int64_t warmup;
-  double floor;
+  Section section;
+  double lr = section.sibling("optim").real("lr", 0.001, "learning rate", Range::at_least(0));
+  bool cosine =
+      section.choice("kind", "constant", {"constant", "cosine"}, "the rate after warm-up") == "cosine";
+  int64_t warmup = section.integer("warmup", 0, "steps over which the rate rises from 0", Range::at_least(0));
+  double floor =
+      section.real("floor", 0.1, "the share of the rate that the cosine ends at", Range::between(0, 1));
 };
 
 struct EvalSettings {
-  explicit EvalSettings(Options& options);
+  explicit EvalSettings(Options& options) : section(options.section("eval").with_effect(Effect::measuring)) {}
 
-  int64_t every;
-  std::optional<int64_t> examples;  ///< nothing for all
-  int64_t correlation_every;
+  Section section;
+  Interval every{section.integer("every", 100, "steps between evaluations; 0 leaves the first and the last",
+                                 Range::at_least(0))};
+  std::optional<int64_t> examples =
+      section.with_defaults({{"examples", "64"}})
+          .integer_or("examples", "all", "validation examples; 0 is off", Range::at_least(0));
+  Interval correlation_every{
+      section.sibling("correlation")
+          .with_effect(Effect::measuring)
+          .integer("every", 100, "steps between correlation points; 0 is off", Range::at_least(0))};
 };
 
 struct CheckpointSettings {
-  explicit CheckpointSettings(Options& options);
+  explicit CheckpointSettings(Options& options)
+      : section(options.section("checkpoint").with_effect(Effect::launch)) {}
 
-  Interval every;
-  int64_t keep;
-  double margin_s;
+  Section section;
+  Interval every = read_interval(section, "every", "10min", "steps, or a time with its unit; 0 is off");
+  int64_t keep = section.integer("keep", 2, "checkpoints to keep", Range::at_least(1));
+  double margin_s =
+      read_seconds(section, "margin", "2min", "checkpoint and stop this long before Slurm's end time");
 };
 
 struct Settings {
   explicit Settings(Options& options);
 
   RunSettings run;
-  LaunchSettings launch;
-  std::string model_kind;
-  std::filesystem::path model_init;
+  StartupSettings startup;
+  ModelSettings model;
   DataSettings data;
   std::vector<std::string> stage_names;  ///< of stages and optimizers
   ScheduleSettings schedule;
@@ -99,21 +154,21 @@ struct Settings {
   FailureSettings failures;
 };
 
-/// The options under [sample].
 struct SampleSettings {
-  explicit SampleSettings(Options& options);
+  explicit SampleSettings(Options& options) : section(options.section("sample")) {}
 
-  int64_t length;
-  double temperature;
-  int64_t top_k;
-  int64_t seed;
-  std::string tokenizer;
+  Section section;
+  int64_t length = section.integer("length", 300, "tokens to write", Range::at_least(0));
+  double temperature = section.real(
+      "temperature", 0.8, "divides the logits; 0 always takes the likeliest token", Range::at_least(0));
+  int64_t top_k = section.integer("top-k", 0, "draw from this many of the likeliest tokens; 0 is all",
+                                  Range::at_least(0));
+  int64_t seed = section.integer("seed", 0, "decides the draws", Range::at_least(0));
+  std::string tokenizer =
+      section.text("tokenizer", "", "a Hugging Face tokenizer or its file, where the run's data named none");
 };
 
 /// The randomness that run.seed gives for one purpose.
 inline Key run_key(int64_t seed, std::string_view purpose) { return Key(seed).fold(purpose); }
-
-/// Whether an option may change from one start of a run to the next.
-bool changes_no_result(const std::string& key);
 
 }  // namespace skerry

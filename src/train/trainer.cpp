@@ -73,7 +73,7 @@ ExitCode Trainer::loop() {
 
     collect_records();
     record_attention();
-    if (is_due(plan_.settings.eval.correlation_every)) run_correlation();
+    if (plan_.settings.eval.correlation_every.ends_at(step_)) run_correlation();
     if (run_evaluation() && step_ == plan_.steps) break;
     const Decision decision = decide();
     if (decision.save || !decision.stop_reason.empty()) save();
@@ -85,7 +85,8 @@ ExitCode Trainer::loop() {
 }
 
 bool Trainer::evaluation_due() const {
-  return plan_.eval_examples > 0 && (step_ == 0 || step_ == plan_.steps || is_due(plan_.settings.eval.every));
+  return plan_.eval_examples > 0 &&
+         (step_ == 0 || step_ == plan_.steps || plan_.settings.eval.every.ends_at(step_));
 }
 
 bool Trainer::meeting_due() const {
@@ -94,7 +95,7 @@ bool Trainer::meeting_due() const {
   return (interval.steps > 0 ? is_due(interval.steps)
                              : std::ssize(step_ends_s_) >= steps_between_meetings_) ||
          step_ == plan_.steps || step_ == settings.run.stop_after || evaluation_due() ||
-         is_due(settings.eval.correlation_every) || is_due(settings.checkpoint.every.steps);
+         settings.eval.correlation_every.ends_at(step_) || is_due(settings.checkpoint.every.steps);
 }
 
 void Trainer::collect_records() {

@@ -138,7 +138,7 @@ def read(out):
 
 
 def assert_same_bits(first, second, ignore=()):
-    launch = ("time/wall", "ranks/", "config", "inputs", *ignore)
+    launch = ("time/wall", "ranks/", "config", "inputs", "effects", *ignore)
     keys = {key for key in first if not key.startswith(launch)}
     assert keys == {key for key in second if not key.startswith(launch)}
     for key in sorted(keys):

@@ -224,6 +224,19 @@ def test_a_finished_run_says_so_and_a_changed_one_is_refused_by_name():
     assert snapshot("run") == before
 
 
+def test_the_same_values_in_other_spellings_are_the_same_run():
+    first = {"network.bandwidth": "100Mbit/s", "network.latency": "0.05s", "network.step-time": "1min"}
+    first |= {"network.slowdown": "1,2", "failures.script": "1:2-2", "run.nodes": 2}
+    second = {"network.bandwidth": "12.5 MB/s", "network.latency": "50000us", "network.step-time": "60 s"}
+    second |= {"network.slowdown": "1.0, 2e0", "failures.script": "1 : 2", "run.nodes": 2}
+    train("run", first | {"run.stop-after": 3}, code=75)
+    assert "checkpoint of step 3" in train("run", second).stdout
+    assert (
+        "was 100Mbit/s and is now 101Mbit/s"
+        in train("run", second | {"network.bandwidth": "101Mbps"}, code=2).stderr
+    )
+
+
 def test_editing_the_saved_config_does_not_pass_for_the_same_run():
     train("run", {"run.stop-after": 2}, code=75)
     config = Path("run/config.ini")

@@ -73,7 +73,7 @@ TEST(Safetensors, AMangledFileIsRefusedOrLiesWithinItsBytes) {
 
 TEST(Metrics, KeepMissingValuesMissing) {
   const Scratch scratch;
-  Metrics metrics{{{"status", "running"}}, std::string(100'000, 'x'), "", {"host"}, {"cpu"}, 2, {}};
+  Metrics metrics{{{"status", "running"}}, std::string(100'000, 'x'), "", "", {"host"}, {"cpu"}, 2, {}};
   metrics.columns["a/step"] = {Column::Type::int64, 0, "", {1}};
   metrics.columns["a/count"] = {Column::Type::int64, 1, "", {NAN, 0x1p52}};
   metrics.columns["a/loss"] = {Column::Type::float32, 1, "", {0.5, NAN}};
