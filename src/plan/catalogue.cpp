@@ -31,21 +31,34 @@ void rehearse_stage(const std::string& name, Options& options) {
   make_stage(name, context, state);
 }
 
+// A choice can bring options of its own, as a codec brings error feedback. So each is tried in turn.
+std::vector<Option> options_with_any_choice(const std::function<void(Options&)>& construct) {
+  const std::vector<Option> usual = options_read_by(construct);
+  std::vector<Option> all = usual;
+  std::map<std::string, std::vector<std::string>> brought_by;
+  for (const Option& choice : usual) {
+    const std::vector<std::string> words = split(choice.type, '|');
+    if (words.size() < 2 || words[0] == "integer" || words[0] == "number") continue;
+    for (const std::string& word : words) {
+      if (word == choice.fallback) continue;
+      for (const Option& option : options_read_by(construct, {{choice.key, {word}}})) {
+        if (std::ranges::find(usual, option.key, &Option::key) != usual.end()) continue;
+        if (brought_by[option.key].empty()) all.push_back(option);
+        brought_by[option.key].push_back(word);
+      }
+    }
+  }
+  for (Option& option : all) {
+    if (brought_by.contains(option.key)) option.help += concat(" (with ", join(brought_by[option.key]), ")");
+  }
+  return all;
+}
+
 std::vector<std::string> known_keys() {
   std::vector<std::string> keys;
-  const auto add = [&](const std::vector<Option>& options) {
-    for (const Option& option : options) keys.push_back(option.key);
-  };
   for (const Component& component : catalogue()) {
-    if (component.kind != "codec") add(component.options);
-    // A stage that takes an optimizer or a codec also takes the options of those that are not its default.
-    for (const auto& [option, kinds] :
-         {std::pair(".optimizer", optimizers().names()), std::pair(".codec", codecs().names())}) {
-      const std::string key = component.name + option;
-      if (std::ranges::find(component.options, key, &Option::key) == component.options.end()) continue;
-      for (const std::string& kind : kinds)
-        add(options_read_by(std::bind_front(rehearse_stage, component.name), {{key, {kind}}}));
-    }
+    if (component.kind == "codec") continue;  // its options stand under the stages that take it
+    for (const Option& option : component.options) keys.push_back(option.key);
   }
   return keys;
 }
@@ -57,10 +70,12 @@ std::vector<Component> catalogue() {
   const Settings settings(engine);
   const SampleSettings sample(engine);
   std::vector<Component> components{{"engine", "", "", engine.declared()}};
-  const auto add = [&](const char* kind, const auto& registry, const auto& construct) {
+  const auto add = [&](const std::string& kind, const auto& registry, const auto& construct) {
     for (const auto& entry : registry.entries()) {
-      components.push_back({kind, entry.first, entry.second.summary,
-                            options_read_by([&](Options& options) { construct(entry.first, options); })});
+      const auto construct_it = [&](Options& options) { construct(entry.first, options); };
+      components.push_back(
+          {kind, entry.first, entry.second.summary,
+           kind == "stage" ? options_with_any_choice(construct_it) : options_read_by(construct_it)});
     }
   };
   add("model", models(), [](const std::string& name, Options& options) {

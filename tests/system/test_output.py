@@ -12,7 +12,19 @@ import h5py
 import numpy as np
 import pytest
 import xarray
-from harness import ROOT, assert_same_bits, command, read, skerry, strategy, train, train_arguments, trained
+from harness import (
+    ROOT,
+    STRATEGIES,
+    assert_same_bits,
+    command,
+    read,
+    skerry,
+    strategy,
+    train,
+    train_arguments,
+    trained,
+    write_study,
+)
 
 
 def test_metrics_have_the_documented_layout():
@@ -131,6 +143,25 @@ def test_help_version_and_the_options_page():
     assert "--dry-run" in skerry("--help").stdout
     assert "--diloco.every" in skerry("train", "--help").stdout
     assert skerry("list", "--markdown").stdout == (ROOT / "docs/options.md").read_text(), "regenerate it"
+
+
+def test_every_key_of_a_resolved_config_is_listed():
+    """Tries every value of every choice that a strategy's own resolved config has."""
+    listing = skerry("list").stdout
+    listed = set(re.findall(r"^  --(\S+)", listing, re.MULTILINE))
+    choices = dict(re.findall(r"^  --(\S+\.(?:optimizer|codec)|optim\.kind) <(\S+)>", listing, re.MULTILINE))
+    arms = [f"strategy.kind = {kind}" for kind in STRATEGIES]
+    for key, values in choices.items():
+        kind = key.split(".")[0].replace("optim", "local")
+        arms += [f"strategy.kind = {kind}\n{key} = {value}" for value in values.split("|")]
+    write_study("".join(f"[arm {number}]\n{arm}\n" for number, arm in enumerate(arms)))
+    resolved, section = set(), ""
+    for heading, name in re.findall(
+        r"^\[(\S+)\]$|^(\S+) = ", skerry("sweep", "study.ini", "--dry-run").stdout, re.MULTILINE
+    ):
+        section = heading or section
+        resolved |= {f"{section}.{name}"} if name else set()
+    assert {"diloco.error-decay", "streaming-diloco.beta2", "sparseloco.block"} <= resolved <= listed
 
 
 @pytest.mark.parametrize("config", sorted((ROOT / "configs").glob("*.ini")), ids=lambda path: path.stem)
