@@ -39,22 +39,31 @@ Option& Options::at(const std::string& key) {
 }
 
 void Options::declare(const Option& option) {
-  if (find(option.key) == nullptr) declared_.push_back(option);
+  if (!is_frozen_ && find(option.key) == nullptr) declared_.push_back(option);
 }
 
 void Options::resolve(const std::string& key, std::string value, std::vector<std::filesystem::path> files) {
+  if (is_frozen_) return;
   Option& option = at(key);
   option.value = std::move(value);
   option.files = std::move(files);
 }
 
-std::string Options::respell(const std::string& key, const Spelling& spelling) {
+void Options::respell(const std::string& key, const Spelling& spelling) {
+  if (is_frozen_) return;
   Option& option = at(key);
   option.spelling = spelling;
-  return option.value = spelling(option.value);
+  option.value = spelling(option.value);
+}
+
+Options Options::thawed() const {
+  Options copy = *this;
+  copy.is_frozen_ = false;
+  return copy;
 }
 
 void Options::omit(const std::string& key) {
+  if (is_frozen_) return;
   if (const Setting* setting = given(key); setting != nullptr && setting->is_varied) {
     throw InputError(place_prefix(setting), "the grid varies ", key,
                      ", but a later option takes its place; remove one of the two");

@@ -39,11 +39,17 @@ class Options {
 
   void declare(const Option& option);
   void resolve(const std::string& key, std::string value, std::vector<std::filesystem::path> files = {});
-  std::string respell(const std::string& key, const Spelling& spelling);
+  void respell(const std::string& key, const Spelling& spelling);
   void set_effect(const std::string& key, Effect effect) { at(key).effect = effect; }
 
   /// Leaves a declared option out of resolved(), because another one takes its place.
   void omit(const std::string& key);
+
+  /// From now on options can be read again, but nothing that is declared or resolved is kept.
+  void freeze() { is_frozen_ = true; }
+
+  /// A copy that can be changed again.
+  [[nodiscard]] Options thawed() const;
 
   /// In the order they were first read.
   const std::vector<Option>& declared() const { return declared_; }
@@ -63,6 +69,7 @@ class Options {
 
   Config given_;
   std::vector<Option> declared_;
+  bool is_frozen_ = false;
 };
 
 /// "run.ini:12: " for a setting from a file, and "" for any other.

@@ -82,7 +82,9 @@ void Section::resolve(const std::string& name, std::string text) const {
 }
 
 std::string Section::respell(const std::string& name, const Spelling& spelling) const {
-  return options_->respell(key(name), spelling);
+  options_->respell(key(name), spelling);
+  const Option* option = options_->find(key(name));
+  return option == nullptr ? "" : option->value;
 }
 
 void Section::forget_if_before(const std::string& name, const std::string& broader) const {

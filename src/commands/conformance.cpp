@@ -4,7 +4,7 @@
 
 #include "commands/scratch_runs.hpp"
 #include "network/transfer.hpp"
-#include "plan/plan.hpp"
+#include "plan/run_spec.hpp"
 
 namespace skerry {
 namespace {
@@ -33,11 +33,11 @@ class Driver {
  public:
   Driver(const Config& config, const ScratchRuns& runs, const World& world, Log& log)
       : runs_(&runs), world_(&world), log_(&log) {
-    const Plan plan(config, world);
-    steps_ = plan.steps;
+    const RunSpec spec(config, world.size());
+    steps_ = spec.steps;
     config_ =
         with(config, {{"run.steps", concat(steps_ + 1)}, {"run.epochs", "none"}, {"run.tokens", "none"}});
-    for (const std::string& warning : plan.warnings) log.warn(warning);
+    for (const std::string& warning : spec.warnings) log.warn(warning);
   }
 
   bool check_all() {

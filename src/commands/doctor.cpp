@@ -13,8 +13,8 @@
 #include "comm/measured_network.hpp"
 #include "comm/mpi_session.hpp"
 #include "commands/scratch_runs.hpp"
-#include "plan/cuda_info.hpp"
-#include "plan/hardware.hpp"
+#include "launch/cuda_info.hpp"
+#include "launch/hardware.hpp"
 #include "skerry/version.hpp"
 
 namespace skerry {

@@ -6,31 +6,23 @@
 
 namespace skerry {
 
-Fleet::Fleet(Plan& plan, const World& world)
+Fleet::Fleet(const RunSpec& spec, const Launch& launch, const ModelState& initial, const World& world)
     : world_(&world),
-      placement_(plan.placement),
-      membership_(plan.membership),
-      runner_(plan),
-      collectives_(world, {.exact = plan.settings.run.exact, .device_aware = plan.settings.run.cuda_aware}),
-      context_{&plan.options,
-               &plan.model_spec.layout(),
-               plan.batches.shares(),
-               plan.steps,
-               Tensor(),
-               NamedState(world.is_root() ? plan.hardware.device : at::kMeta),
-               plan.key("setup")},
-      rounds_(collectives_, {.placement = plan.placement,
-                             .device = plan.hardware.device,
-                             .stage_names = plan.stage_names(),
+      placement_(launch.placement),
+      membership_(spec.membership),
+      runner_(runner_for(spec, launch.hardware.device)),
+      collectives_(world, {.exact = spec.settings.run.exact, .device_aware = spec.settings.run.cuda_aware}),
+      context_(spec.stage_context(initial.params, world.is_root() ? launch.hardware.device : at::kMeta)),
+      rounds_(collectives_, {.placement = launch.placement,
+                             .device = launch.hardware.device,
+                             .stage_names = spec.strategy.names(),
                              .on_master = [this](const Call& call, const Tensor& mean) {
                                const at::NoGradGuard no_grad;
                                nodes_.front().stage(call.stage).on_master(mean, call.step);
                              }}) {
-  const ModelState initial = plan.model_spec.initial_state();
-  context_.initial_params = initial.params;
-  for (int id = plan.placement.first_node(world.rank()); id < plan.placement.first_node(world.rank() + 1);
+  for (int id = launch.placement.first_node(world.rank()); id < launch.placement.first_node(world.rank() + 1);
        ++id) {
-    nodes_.emplace_back(id, plan, runner_, membership_, initial, context_, rounds_);
+    nodes_.emplace_back(id, spec, launch.hardware.device, runner_, membership_, initial, context_, rounds_);
   }
   context_.initial_params.reset();
 }

@@ -6,6 +6,7 @@
 
 #include "comm/rounds.hpp"
 #include "engine/local_node.hpp"
+#include "launch/launch.hpp"
 
 namespace skerry {
 
@@ -13,7 +14,7 @@ namespace skerry {
 /// those after step() need a meet() first.
 class Fleet {
  public:
-  Fleet(Plan& plan, const World& world);
+  Fleet(const RunSpec& spec, const Launch& launch, const ModelState& initial, const World& world);
   Fleet(const Fleet&) = delete;
   Fleet& operator=(const Fleet&) = delete;
 

@@ -4,19 +4,21 @@
 #include <cmath>
 #include <utility>
 
+#include "base/errors.hpp"
 #include "base/strings.hpp"
 
 namespace skerry {
 
-LocalNode::LocalNode(int id, const Plan& plan, const ModelRunner& runner, const Membership& membership,
-                     const ModelState& initial, StageContext& context, Rounds& rounds)
+LocalNode::LocalNode(int id, const RunSpec& spec, at::Device device, const ModelRunner& runner,
+                     const Membership& membership, const ModelState& initial, StageContext& context,
+                     Rounds& rounds)
     : id_(id),
-      plan_(&plan),
+      spec_(&spec),
       runner_(&runner),
       membership_(&membership),
       rounds_(&rounds),
-      replica_(plan.model_spec.layouts(), initial, plan.hardware.device),
-      state_(plan.hardware.device) {
+      replica_(spec.model.layouts(), initial, device),
+      state_(device) {
   const ModelState& own = replica_.state();
   for (const auto& [name, tensor] :
        NamedTensors{{"params", own.params}, {"statistics", own.statistics}, {"counters", own.counters}}) {
@@ -24,14 +26,14 @@ LocalNode::LocalNode(int id, const Plan& plan, const ModelRunner& runner, const 
     state_.all.adopt(name, tensor);
     state_.replicated.push_back(tensor);
   }
-  for (const std::string& name : plan.settings.stage_names)
+  for (const std::string& name : spec.settings.stage_names)
     stages_.push_back(make_stage(name, context, state_));
 }
 
 void LocalNode::begin_step(int64_t step) {
   step_ = step;
   records_.push_back(
-      {.live = membership_->live()[id_], .series = std::vector<double>(plan_->series.size(), NAN)});
+      {.live = membership_->live()[id_], .series = std::vector<double>(spec_->strategy.series.size(), NAN)});
 }
 
 // The tensors go one by one, and are billed as the one message that a real system would send.
@@ -51,7 +53,7 @@ void LocalNode::share_model() {
 }
 
 void LocalNode::load_batch(int64_t step) {
-  batch_ = runner_->upload(plan_->batches.load(id_, step));
+  batch_ = runner_->upload(spec_->batches.load(id_, step));
   batch_step_ = step;
 }
 
@@ -63,8 +65,8 @@ void LocalNode::compute(int64_t micro_batch) {
   try {
     if (batch_step_ != step_) load_batch(step_);
     losses_.push_back(
-        runner_->backward(replica_, batch_, micro_batch, plan_->key("forward").fold(step_).fold(id_)));
-    if (step_ < plan_->steps) load_batch(step_ + 1);
+        runner_->backward(replica_, batch_, micro_batch, spec_->key("forward").fold(step_).fold(id_)));
+    if (step_ < spec_->steps) load_batch(step_ + 1);
   } catch (const std::exception&) {
     rethrow_with_place("");
   }
@@ -78,7 +80,7 @@ void LocalNode::run_stages() {
       stages_[stage_]->step(*this);
     }
   } catch (const std::exception&) {
-    rethrow_with_place(", stage " + plan_->settings.stage_names[stage_]);
+    rethrow_with_place(", stage " + spec_->settings.stage_names[stage_]);
   }
   if (norms_.size() < losses_.size()) grad_norm();
 }
@@ -90,14 +92,14 @@ Tensor LocalNode::grad_norm() {
 }
 
 Key LocalNode::shared_key(std::string_view purpose) const {
-  return plan_->key("stages").fold(plan_->settings.stage_names[stage_]).fold(purpose).fold(step_);
+  return spec_->key("stages").fold(spec_->settings.stage_names[stage_]).fold(purpose).fold(step_);
 }
 
 Group LocalNode::world() { return {*this, id_, membership_->live_nodes()}; }
 
 Group LocalNode::group(std::vector<int> members) {
   if (std::ranges::any_of(members, [&](int node) {
-        return node < 0 || node >= plan_->nodes() || !membership_->live()[node];
+        return node < 0 || node >= spec_->nodes || !membership_->live()[node];
       })) {
     throw RunError("a group's nodes must be among the live ones of Node::world(), got ", join(members, ","));
   }
@@ -112,7 +114,7 @@ Tensor LocalNode::call(Call call, const Tensor& values, const Billing& billing) 
                           : call.operation == Operation::gather || billing.as_gather ? Pattern::all_gather
                                                                                      : Pattern::all_reduce;
   // The model's buffers ride along with a stage's first message to each group, so no stage need know of them.
-  const int64_t buffer_bytes = plan_->model_spec.layouts().buffer_bytes();
+  const int64_t buffer_bytes = spec_->model.layouts().buffer_bytes();
   const bool carries_buffers =
       buffer_bytes > 0 && call.members.size() > 1 && shared_buffers_with_.insert(call.members).second;
   bill(call, pattern, billing.bytes.value_or(values.nbytes()) + (carries_buffers ? buffer_bytes : 0),

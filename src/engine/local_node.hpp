@@ -6,17 +6,17 @@
 
 #include "comm/channel.hpp"
 #include "comm/rounds.hpp"
-#include "engine/model_runner.hpp"
 #include "engine/step_record.hpp"
-#include "plan/plan.hpp"
+#include "models/model_runner.hpp"
+#include "plan/run_spec.hpp"
 
 namespace skerry {
 
 /// A node that this rank hosts: its replica, its stages and their state.
 class LocalNode final : private Node, private Channel {
  public:
-  LocalNode(int id, const Plan& plan, const ModelRunner& runner, const Membership& membership,
-            const ModelState& initial, StageContext& context, Rounds& rounds);
+  LocalNode(int id, const RunSpec& spec, at::Device device, const ModelRunner& runner,
+            const Membership& membership, const ModelState& initial, StageContext& context, Rounds& rounds);
   LocalNode(const LocalNode&) = delete;
   LocalNode& operator=(const LocalNode&) = delete;
 
@@ -45,7 +45,7 @@ class LocalNode final : private Node, private Channel {
 
  private:
   int64_t step() const override { return step_; }
-  double lr() const override { return plan_->settings.schedule.lr_at(step_, plan_->steps); }
+  double lr() const override { return spec_->settings.schedule.lr_at(step_, spec_->steps); }
   const Tensor& params() override { return replica_.params(); }
   const Tensor& grads() override { return replica_.grads(); }
   Tensor grad_norm() override;
@@ -62,7 +62,7 @@ class LocalNode final : private Node, private Channel {
   void bill(const Call& call, Pattern pattern, int64_t bytes, int64_t overlap);
 
   int id_;
-  const Plan* plan_;
+  const RunSpec* spec_;
   const ModelRunner* runner_;
   const Membership* membership_;
   Rounds* rounds_;

@@ -24,12 +24,12 @@ void load(const fs::path& path, const NamedState& state) {
 
 }  // namespace
 
-Checkpoints::Checkpoints(const Plan& plan, const World& world, const Fleet& fleet, Recorder& recorder)
+Checkpoints::Checkpoints(const RunSpec& spec, const World& world, const Fleet& fleet, Recorder& recorder)
     : world_(&world),
       fleet_(&fleet),
       recorder_(&recorder),
-      store_(plan.settings.run.out / checkpoints_folder),
-      keep_(plan.settings.checkpoint.keep) {}
+      store_(spec.settings.run.out / checkpoints_folder),
+      keep_(spec.settings.checkpoint.keep) {}
 
 std::map<std::string, const NamedState*> Checkpoints::own_files() const {
   std::map<std::string, const NamedState*> files;

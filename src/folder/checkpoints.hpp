@@ -11,7 +11,7 @@ namespace skerry {
 /// so a run can resume on any number of ranks. All ranks make these calls together.
 class Checkpoints {
  public:
-  Checkpoints(const Plan& plan, const World& world, const Fleet& fleet, Recorder& recorder);
+  Checkpoints(const RunSpec& spec, const World& world, const Fleet& fleet, Recorder& recorder);
 
   void save(int64_t step) const;
 

@@ -14,31 +14,31 @@ std::string value_in(const Config& config, const std::string& key) {
 }
 
 // Files count as the same when their contents are, so a project may move.
-std::vector<std::string> differences(const Plan& plan, const Metrics& earlier) {
+std::vector<std::string> differences(const RunSpec& spec, const Options& options, const Metrics& earlier) {
   const Config before = parse_ini(earlier.config, metrics_file);
   const Config inputs_before = parse_ini(earlier.inputs, metrics_file);
-  const auto now = plan.options.resolved();
+  const auto now = options.resolved();
   std::vector<std::string> found;
   for (const auto& [key, value] : now) {
-    const Option& option = *plan.options.find(key);
+    const Option& option = *options.find(key);
     // An automatic choice is taken over from the earlier start, and a newer option may be at its default.
     const bool is_open = (value == "auto" && option.effect == Effect::rounding) ||
-                         (!before.contains(key) && plan.options.given(key) == nullptr);
+                         (!before.contains(key) && options.given(key) == nullptr);
     if (is_open || option.effect == Effect::launch) continue;
-    if (plan.inputs.contains(key) && inputs_before.contains(key)) {
-      if (plan.inputs.at(key) != inputs_before.at(key).text)
+    if (spec.inputs.contains(key) && inputs_before.contains(key)) {
+      if (spec.inputs.at(key).fingerprint != inputs_before.at(key).text)
         found.push_back(concat(key, " has other contents (", value, ")"));
     } else if (value != (option.spelling ? option.spelling(value_in(before, key)) : value_in(before, key))) {
       found.push_back(concat(key, " was ", value_in(before, key), " and is now ", value));
     }
   }
   for (const auto& [key, setting] : before) {
-    const Option* option = plan.options.find(key);
+    const Option* option = options.find(key);
     if (!now.contains(key) && (option == nullptr || option->effect != Effect::launch))
       found.push_back(concat(key, " was ", setting.text, " and is now not in use"));
   }
   if (found.empty() && inputs_before.contains(examples_key) &&
-      inputs_before.at(examples_key).text != plan.inputs.at(examples_key)) {
+      inputs_before.at(examples_key).text != spec.inputs.at(examples_key).fingerprint) {
     found.emplace_back("the examples that the [data] options give have changed");
   }
   return found;
@@ -46,10 +46,10 @@ std::vector<std::string> differences(const Plan& plan, const Metrics& earlier) {
 
 }  // namespace
 
-void require_inputs_elsewhere(const Plan& plan) {
-  const fs::path model = plan.settings.run.out / model_file;
+void require_inputs_elsewhere(const RunSpec& spec) {
+  const fs::path model = spec.settings.run.out / model_file;
   std::error_code absent;
-  if (fs::equivalent(plan.settings.model.init, model, absent))
+  if (fs::equivalent(spec.settings.model.init, model, absent))
     throw InputError("model.init is ", model, ", which this run would replace; ", other_folder);
 }
 
@@ -73,11 +73,11 @@ std::optional<Metrics> earlier_run(const fs::path& folder) {
   return std::nullopt;
 }
 
-void require_same_run(const Plan& plan, const Metrics& earlier) {
-  const std::vector<std::string> found = differences(plan, earlier);
+void require_same_run(const RunSpec& spec, const Options& options, const Metrics& earlier) {
+  const std::vector<std::string> found = differences(spec, options, earlier);
   if (found.empty()) return;
-  const bool nodes_follow_ranks = earlier.nodes != plan.nodes() && !plan.settings.run.nodes;
-  throw InputError(plan.settings.run.out.string(), " holds another run:\n  ", join(found, "\n  "), "\n",
+  const bool nodes_follow_ranks = earlier.nodes != spec.nodes && !spec.settings.run.nodes;
+  throw InputError(spec.settings.run.out.string(), " holds another run:\n  ", join(found, "\n  "), "\n",
                    nodes_follow_ranks
                        ? concat("To resume it on another rank count, add --run.nodes ", earlier.nodes, ". ")
                        : "",

@@ -4,7 +4,7 @@
 
 #include "base/files.hpp"
 #include "io/metrics.hpp"
-#include "plan/plan.hpp"
+#include "plan/run_spec.hpp"
 
 namespace skerry {
 
@@ -12,9 +12,9 @@ namespace skerry {
 std::optional<Metrics> earlier_run(const fs::path& folder);
 
 /// Throws InputError, naming the options that differ, unless `earlier` is from the planned run.
-void require_same_run(const Plan& plan, const Metrics& earlier);
+void require_same_run(const RunSpec& spec, const Options& options, const Metrics& earlier);
 
 /// Throws InputError if the run would replace a file that it reads.
-void require_inputs_elsewhere(const Plan& plan);
+void require_inputs_elsewhere(const RunSpec& spec);
 
 }  // namespace skerry

@@ -81,6 +81,11 @@ const Kernels& plain_kernels() {
   return kernels;
 }
 
+void allow_tf32(bool is_allowed) {
+  at::globalContext().setAllowTF32CuBLAS(is_allowed);
+  at::globalContext().setAllowTF32CuDNN(is_allowed);
+}
+
 void seed_default_generator(at::Device device, const Key& key) {
   at::Generator generator = at::globalContext().defaultGenerator(device);
   const std::scoped_lock lock(generator.mutex());

@@ -8,13 +8,13 @@ namespace skerry {
 namespace {
 
 // The examples are cut into the same batches on any number of ranks, and the losses added in one order.
-std::optional<Score> score(const Plan& plan, const World& world, const ModelRunner& runner,
+std::optional<Score> score(const RunSpec& spec, const World& world, const ModelRunner& runner,
                            const ModelState& model, int64_t batch_size,
                            const std::function<bool()>& give_up) {
-  const Dataset& data = *plan.batches.data().val;
-  const int64_t count = plan.eval_examples;
+  const Dataset& data = *spec.batches.data().val;
+  const int64_t count = spec.eval_examples;
   const int64_t batches = (count + batch_size - 1) / batch_size;
-  const ModelTensors tensors = views_of(plan.model_spec.layouts(), model);
+  const ModelTensors tensors = views_of(spec.model.layouts(), model);
 
   const int64_t first = batches * world.rank() / world.size();
   const Tensor sums = at::empty({batches * (world.rank() + 1) / world.size() - first, 2},
@@ -24,8 +24,8 @@ std::optional<Score> score(const Plan& plan, const World& world, const ModelRunn
     const int64_t start = (first + done) * batch_size;
     const Batch batch =
         runner.upload(data.load(evenly_spaced(data.size(), count, start, std::min(count, start + batch_size)),
-                                plan.key("validation").fold(start)));
-    sums[done].copy_(runner.evaluate(tensors, batch, plan.key("evaluation").fold(start))).mul_(batch.size());
+                                spec.key("validation").fold(start)));
+    sums[done].copy_(runner.evaluate(tensors, batch, spec.key("evaluation").fold(start))).mul_(batch.size());
   }
 
   const Tensor own = sums.narrow(0, 0, done).cpu();
@@ -44,18 +44,18 @@ std::optional<Score> score(const Plan& plan, const World& world, const ModelRunn
 
 }  // namespace
 
-std::optional<Evaluation> evaluate(const Plan& plan, const World& world, Fleet& fleet, int64_t micro_batch,
+std::optional<Evaluation> evaluate(const RunSpec& spec, const World& world, Fleet& fleet, int64_t micro_batch,
                                    const std::function<bool()>& give_up) {
   // Small enough for every node to have a share.
-  const int64_t batch_size = std::min(micro_batch, (plan.eval_examples + plan.nodes() - 1) / plan.nodes());
+  const int64_t batch_size = std::min(micro_batch, (spec.eval_examples + spec.nodes - 1) / spec.nodes);
   const ModelState mean = fleet.mean_model();
-  const auto global = score(plan, world, fleet.runner(), mean, batch_size, give_up);
+  const auto global = score(spec, world, fleet.runner(), mean, batch_size, give_up);
   if (!global) return std::nullopt;
   if (!fleet.membership().live()[0]) return Evaluation{*global, std::nullopt};
 
   const ModelState first = fleet.model_of(0);
   const bool same = world.from_root([&] { return mean == first; });
-  const auto local = same ? global : score(plan, world, fleet.runner(), first, batch_size, give_up);
+  const auto local = same ? global : score(spec, world, fleet.runner(), first, batch_size, give_up);
   return local ? std::optional(Evaluation{*global, local}) : std::nullopt;
 }
 

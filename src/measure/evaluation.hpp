@@ -19,7 +19,7 @@ struct Evaluation {
 
 /// All ranks call this, share the examples and get the result, which does not depend on how many they are.
 /// There is none if `give_up`, which is asked between batches, says so on any rank.
-std::optional<Evaluation> evaluate(const Plan& plan, const World& world, Fleet& fleet, int64_t micro_batch,
+std::optional<Evaluation> evaluate(const RunSpec& spec, const World& world, Fleet& fleet, int64_t micro_batch,
                                    const std::function<bool()>& give_up);
 
 }  // namespace skerry

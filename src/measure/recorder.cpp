@@ -40,23 +40,23 @@ std::vector<double> row_of(const std::vector<const StepRecord*>& by_node, const 
 
 }  // namespace
 
-Recorder::Recorder(const Plan& plan, const World& world)
-    : plan_(&plan),
-      stage_names_(plan.stage_names()),
+Recorder::Recorder(const RunSpec& spec, const Launch& launch, const World& world)
+    : spec_(&spec),
+      stage_names_(spec.strategy.names()),
       metrics_{.attributes = {{"status", "running"},
                               {"skerry_version", version},
                               {"libtorch_version", TORCH_VERSION},
                               {"mpi_version", mpi_version()},
                               {"stages", join(stage_names_)},
-                              {"step_flops", format_real(plan.step_flops)},
-                              {"processor", plan.hardware.processor},
+                              {"step_flops", format_real(spec.step_flops)},
+                              {"processor", launch.hardware.processor},
                               {"slurm_job", slurm_job()}},
-               .config = format_ini(plan.options.resolved()),
-               .inputs = format_ini(plan.inputs),
-               .effects = format_ini(plan.options.effects()),
+               .config = format_ini(resolved_options(spec, launch).resolved()),
+               .inputs = format_ini(fingerprints(spec.inputs)),
+               .effects = format_ini(resolved_options(spec, launch).effects()),
                .hosts = world.hosts(),
-               .devices = plan.hardware.device_names,
-               .nodes = plan.nodes(),
+               .devices = launch.hardware.device_names,
+               .nodes = spec.nodes,
                .columns = {}} {
   metrics_.declare("train/lr", Type::float64, 0, "learning rate");
   metrics_.declare("train/tokens", Type::int64, 0, "tokens so far, over all nodes");
@@ -72,14 +72,14 @@ Recorder::Recorder(const Plan& plan, const World& world)
   metrics_.declare("time/wall", Type::float64, 0, "seconds since the first step began");
   metrics_.declare("train/live", Type::int64, 1, "1 if the node took part in the step");
   metrics_.declare("merge/bytes", Type::int64, 0, "bytes per node to average the replicas");
-  for (const auto& [stage, forecast] : plan.forecasts) declare_stage_bytes(stage);
-  if (plan.settings.failures.any()) declare_stage_bytes(stage_names_.back());
+  for (const auto& [stage, forecast] : spec.strategy.forecasts) declare_stage_bytes(stage);
+  if (spec.settings.failures.any()) declare_stage_bytes(stage_names_.back());
   metrics_.declare("data/examples", Type::float64, 1, "training examples that the node has");
   metrics_.append("data/step", 0);
-  metrics_.append("data/examples", plan.batches.shares());
+  metrics_.append("data/examples", spec.batches.shares());
   declare_trace(metrics_);
-  timeline_.emplace(plan.network, metrics_);
-  for (const SeriesInfo& series : plan.series) {
+  timeline_.emplace(spec.network, metrics_);
+  for (const SeriesInfo& series : spec.strategy.series) {
     require_free_name(series);
     metrics_.declare(concat(series.stage, "/", series.name),
                      series.type == SeriesType::integer ? Type::int64 : Type::float64, 1, series.description);
@@ -96,18 +96,18 @@ void Recorder::declare_stage_bytes(const std::string& stage) {
 
 void Recorder::continue_from(const Metrics& earlier) {
   for (const auto& [path, column] : earlier.columns) metrics_.columns[path] = column;
-  timeline_.emplace(plan_->network, metrics_).update();
+  timeline_.emplace(spec_->network, metrics_).update();
 }
 
 void Recorder::add_step(int64_t step, const std::vector<const StepRecord*>& by_node, double wall_s) {
   const auto live = std::ranges::count(by_node, true, &StepRecord::live);
   const double examples = (step == 1 ? 0 : metrics_.values("train/examples").back()) +
-                          static_cast<double>(live * plan_->batches.batch());
+                          static_cast<double>(live * spec_->batches.batch());
   for (const char* path : {"train/step", "comm/step", "time/step"})
     metrics_.append(path, static_cast<double>(step));
-  metrics_.append("train/lr", plan_->settings.schedule.lr_at(step, plan_->steps));
+  metrics_.append("train/lr", spec_->settings.schedule.lr_at(step, spec_->steps));
   metrics_.append("train/examples", examples);
-  metrics_.append("train/tokens", examples * static_cast<double>(plan_->batches.shape().tokens));
+  metrics_.append("train/tokens", examples * static_cast<double>(spec_->batches.shape().tokens));
   metrics_.append("train/live", row_of(by_node, &StepRecord::live));
   metrics_.append("train/loss", row_of(by_node, &StepRecord::loss));
   metrics_.append("train/grad_norm", row_of(by_node, &StepRecord::grad_norm));
@@ -140,14 +140,14 @@ void Recorder::add_traffic(int64_t step, const std::vector<const StepRecord*>& b
 void Recorder::add_series(int64_t step, const std::vector<const StepRecord*>& by_node) {
   std::vector<std::vector<double>> rows;
   std::set<std::string> active_stages;
-  for (size_t i = 0; i < plan_->series.size(); ++i) {
+  for (size_t i = 0; i < spec_->strategy.series.size(); ++i) {
     rows.push_back(row_of(by_node, [i](const StepRecord& record) { return record.series[i]; }));
     if (!std::ranges::all_of(rows[i], [](double value) { return std::isnan(value); }))
-      active_stages.insert(plan_->series[i].stage);
+      active_stages.insert(spec_->strategy.series[i].stage);
   }
   for (const std::string& stage : active_stages) metrics_.append(stage + "/step", static_cast<double>(step));
   for (size_t i = 0; i < rows.size(); ++i) {
-    const SeriesInfo& series = plan_->series[i];
+    const SeriesInfo& series = spec_->strategy.series[i];
     if (active_stages.contains(series.stage))
       metrics_.append(concat(series.stage, "/", series.name), rows[i]);
   }
@@ -183,7 +183,7 @@ void Recorder::add_merge(int64_t step, int64_t bytes) {
 void Recorder::publish(const std::string& status) {
   const Stopwatch stopwatch;
   metrics_.attributes["status"] = status;
-  write_atomically(plan_->settings.run.out / metrics_file, encode_metrics(metrics_));
+  write_atomically(spec_->settings.run.out / metrics_file, encode_metrics(metrics_));
   publish_cost_s_ = stopwatch.seconds();
   since_published_.restart();
 }

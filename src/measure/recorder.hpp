@@ -6,17 +6,17 @@
 #include "base/stopwatch.hpp"
 #include "engine/step_record.hpp"
 #include "io/metrics.hpp"
+#include "launch/launch.hpp"
 #include "measure/correlation.hpp"
 #include "measure/evaluation.hpp"
 #include "measure/timeline.hpp"
-#include "plan/plan.hpp"
 
 namespace skerry {
 
 /// Keeps a run's metrics, on rank 0, and puts them in metrics.h5.
 class Recorder {
  public:
-  Recorder(const Plan& plan, const World& world);
+  Recorder(const RunSpec& spec, const Launch& launch, const World& world);
   Recorder(const Recorder&) = delete;
   Recorder& operator=(const Recorder&) = delete;
 
@@ -48,7 +48,7 @@ class Recorder {
   void add_traffic(int64_t step, const std::vector<const StepRecord*>& by_node);
   void add_series(int64_t step, const std::vector<const StepRecord*>& by_node);
 
-  const Plan* plan_;
+  const RunSpec* spec_;
   std::vector<std::string> stage_names_;
   Metrics metrics_;
   std::optional<Timeline> timeline_;

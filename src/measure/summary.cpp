@@ -31,35 +31,39 @@ double mean_of_last_row(const Metrics& metrics, const std::string& path) {
 
 }  // namespace
 
-std::string opening_summary(const Plan& plan, const World& world, const MemoryEstimate& memory,
-                            const std::string& micro_batch) {
-  const auto options = plan.options.resolved();
+std::string opening_summary(const RunSpec& spec, const Launch& launch, const World& world) {
+  const auto options = resolved_options(spec, launch).resolved();
+  const MemoryEstimate& memory = launch.memory;
+  const MicroBatch& micro = launch.micro_batch;
+  const std::string micro_batch =
+      micro.origin.empty() ? options.at("data.micro-batch")
+                           : concat(std::min(micro.size, spec.batches.batch()), " (", micro.origin, ")");
   const auto hosts = std::ssize(std::set(world.hosts().begin(), world.hosts().end()));
-  const auto& names = plan.hardware.device_names;
-  const double epochs = static_cast<double>(plan.steps * plan.examples_per_step()) /
-                        static_cast<double>(plan.batches.examples());
-  const Hardware& hardware = plan.hardware;
+  const auto& names = launch.hardware.device_names;
+  const double epochs = static_cast<double>(spec.steps * spec.examples_per_step()) /
+                        static_cast<double>(spec.batches.examples());
+  const Hardware& hardware = launch.hardware;
   std::string text = concat("skerry ", version, "\n");
   const auto line = [&](const char* label, const auto&... parts) {
     text += concat("  ", std::left, std::setw(10), label, parts..., "\n");
   };
   line("strategy", options.contains("strategy.kind") ? options.at("strategy.kind") + ": " : "",
-       join(plan.settings.stage_names));
-  line("nodes", plan.nodes(), " on ", counted(world.size(), "rank"), " and ", counted(hosts, "host"));
+       join(spec.settings.stage_names));
+  line("nodes", spec.nodes, " on ", counted(world.size(), "rank"), " and ", counted(hosts, "host"));
   line("device", join(std::set(names.begin(), names.end())),
-       hardware.reason.empty() ? "" : " (" + hardware.reason + ")", ", ", plan.settings.run.precision,
+       hardware.reason.empty() ? "" : " (" + hardware.reason + ")", ", ", spec.settings.run.precision,
        ", threads per rank: ", options.at("run.threads"));
-  line("model", plan.settings.model.kind, ", ", counted(plan.model_spec.layout().size(), "parameter"),
-       describe(plan.batches.shape()));
-  line("data", counted(plan.batches.examples(), "example"), " to train on; validation on ",
-       format_count(plan.eval_examples), " of ", format_count(plan.batches.val_examples()));
-  line("batch", plan.batches.batch(), " per node, micro-batch ", micro_batch, "; ",
-       format_count(plan.tokens_per_step()), " tokens per step");
-  line("length", counted(plan.steps, "step"), ", ", counted(plan.steps * plan.tokens_per_step(), "token"),
+  line("model", spec.settings.model.kind, ", ", counted(spec.model.layout().size(), "parameter"),
+       describe(spec.batches.shape()));
+  line("data", counted(spec.batches.examples(), "example"), " to train on; validation on ",
+       format_count(spec.eval_examples), " of ", format_count(spec.batches.val_examples()));
+  line("batch", spec.batches.batch(), " per node, micro-batch ", micro_batch, "; ",
+       format_count(spec.tokens_per_step()), " tokens per step");
+  line("length", counted(spec.steps, "step"), ", ", counted(spec.steps * spec.tokens_per_step(), "token"),
        ", ", format_fixed(epochs, 2), " epochs");
   line("memory", "at least ", format_bytes(memory.total_bytes()), " of the ",
        format_bytes(memory.available_bytes), " free on ", hardware.device, " of ", world.hosts().front());
-  return concat(text, describe_forecast(plan), "  output    ", plan.settings.run.out.string());
+  return concat(text, describe_forecast(spec), "  output    ", spec.settings.run.out.string());
 }
 
 std::string simulated_summary(const Metrics& metrics) {

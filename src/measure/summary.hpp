@@ -3,14 +3,13 @@
 #include <string>
 
 #include "io/metrics.hpp"
-#include "plan/memory.hpp"
-#include "plan/plan.hpp"
+#include "launch/launch.hpp"
+#include "plan/run_spec.hpp"
 
 namespace skerry {
 
-/// What is about to run. `micro_batch` is its size and origin, in words.
-std::string opening_summary(const Plan& plan, const World& world, const MemoryEstimate& memory,
-                            const std::string& micro_batch);
+/// What is about to run.
+std::string opening_summary(const RunSpec& spec, const Launch& launch, const World& world);
 
 /// The simulated time, and what it went to.
 std::string simulated_summary(const Metrics& metrics);

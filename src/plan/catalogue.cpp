@@ -26,9 +26,9 @@ std::vector<Option> options_read_by(const std::function<void(Options&)>& constru
 void rehearse_stage(const std::string& name, Options& options) {
   Layout layout;
   layout.add("matrix", {2, 2}, 0);
-  StageContext context = rehearsal(options, layout, {1, 1}, 1);
-  NodeState state(at::kMeta);
-  make_stage(name, context, state);
+  StageContext context{options.section("run"), &layout, {1, 1}, 1, at::empty({layout.size()}, at::kMeta),
+                       NamedState(at::kMeta)};
+  rehearse({name}, context);
 }
 
 // A choice can bring options of its own, as a codec brings error feedback. So each is tried in turn.

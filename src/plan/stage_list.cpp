@@ -150,18 +150,26 @@ std::vector<std::string> read_stage_names(Options& options) {
   return names;
 }
 
-StageContext rehearsal(Options& options, const Layout& layout, std::vector<double> examples, int64_t steps) {
-  return {&options,
-          &layout,
-          std::move(examples),
-          steps,
-          at::empty({layout.size()}, at::kMeta),
-          NamedState(at::kMeta)};
+std::vector<std::string> StrategySpec::names() const {
+  std::vector<std::string> all = stage_names;
+  all.emplace_back("rejoin");
+  return all;
+}
+
+StrategySpec rehearse(const std::vector<std::string>& names, StageContext& context) {
+  NodeState state(at::kMeta);
+  for (const std::string& name : names) make_stage(name, context, state);
+  return {names,
+          context.series,
+          context.forecasts,
+          state.all.bytes(),
+          context.master.bytes(),
+          {context.warnings.begin(), context.warnings.end()}};
 }
 
 std::unique_ptr<Stage> make_stage(const std::string& name, StageContext& context, NodeState& state) {
   const bool is_optimizer = optimizers().contains(name);
-  StageSetup setup(name, context.options->section(is_optimizer ? "optim" : name), context, state);
+  StageSetup setup(name, context.options.sibling(is_optimizer ? "optim" : name), context, state);
   if (is_optimizer) return std::make_unique<OptimizerStage>(optimizers().at(name)(setup));
   return stages().at(name)(setup);
 }

@@ -24,7 +24,7 @@ struct SeriesInfo {
 
 /// What all of a rank's stages are built from, and what they declare between them.
 struct StageContext {
-  Options* options;
+  Section options;  ///< any section of the run
   const Layout* layout;
   std::vector<double> examples;  ///< of each node
   int64_t steps;
@@ -46,8 +46,21 @@ struct NodeState {
   bool gradients_are_replicated = false;
 };
 
-/// A context in which stages declare their options and state, and take no memory.
-StageContext rehearsal(Options& options, const Layout& layout, std::vector<double> examples, int64_t steps);
+/// What a list of stages has declared in a rehearsal.
+struct StrategySpec {
+  std::vector<std::string> stage_names;
+  std::vector<SeriesInfo> series;
+  std::vector<std::pair<std::string, Forecast>> forecasts;  ///< by stage
+  double node_state_bytes = 0;                              ///< beside weights and gradients
+  double master_state_bytes = 0;
+  std::vector<std::string> warnings;
+
+  /// The stages, and then the engine's own "rejoin".
+  std::vector<std::string> names() const;
+};
+
+/// Constructs the stages once, in a context whose tensors are on the meta device and so take no memory.
+StrategySpec rehearse(const std::vector<std::string>& names, StageContext& context);
 
 /// One node's instance of a stage or an inner optimizer, with its state declared in `state`.
 std::unique_ptr<Stage> make_stage(const std::string& name, StageContext& context, NodeState& state);

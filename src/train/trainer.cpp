@@ -22,18 +22,19 @@ SharedError divergence(int64_t step, const Parts&... parts) {
 
 }  // namespace
 
-Trainer::Trainer(const Plan& plan, const World& world, Fleet& fleet, Recorder& recorder, Log& log,
-                 int64_t micro_batch)
-    : plan_(plan),
+Trainer::Trainer(const RunSpec& spec, const Launch& launch, const World& world, Fleet& fleet,
+                 Recorder& recorder, Log& log)
+    : spec_(spec),
+      launch_(launch),
       world_(world),
       fleet_(fleet),
       recorder_(recorder),
       log_(log),
-      micro_batch_(micro_batch),
-      checkpoints_(plan, world, fleet, recorder),
-      stop_request_(plan.settings.checkpoint.margin_s),
+      micro_batch_(std::min(launch.micro_batch.size, spec.batches.batch())),
+      checkpoints_(spec, world, fleet, recorder),
+      stop_request_(spec.settings.checkpoint.margin_s),
       step_(checkpoints_.restore(log)),
-      progress_(log, step_, plan.steps, plan.tokens_per_step()) {
+      progress_(log, step_, spec.steps, spec.tokens_per_step()) {
   fleet.resume_at(step_);
   if (step_ == 0 || !world.is_root()) return;
   earlier_wall_s_ = recorder.metrics().values("time/wall").back();
@@ -66,15 +67,15 @@ ExitCode Trainer::loop() {
   wall_.restart();
   progress_.start();
 
-  while (step_ < plan_.steps) {
+  while (step_ < spec_.steps) {
     fleet_.step(++step_, micro_batch_);
     step_ends_s_.push_back(wall_.seconds());
     if (!meeting_due()) continue;
 
     collect_records();
     record_attention();
-    if (plan_.settings.eval.correlation_every.ends_at(step_)) run_correlation();
-    if (run_evaluation() && step_ == plan_.steps) break;
+    if (spec_.settings.eval.correlation_every.ends_at(step_)) run_correlation();
+    if (run_evaluation() && step_ == spec_.steps) break;
     const Decision decision = decide();
     if (decision.save || !decision.stop_reason.empty()) save();
     if (!decision.stop_reason.empty()) return stop(decision.stop_reason);
@@ -85,16 +86,16 @@ ExitCode Trainer::loop() {
 }
 
 bool Trainer::evaluation_due() const {
-  return plan_.eval_examples > 0 &&
-         (step_ == 0 || step_ == plan_.steps || plan_.settings.eval.every.ends_at(step_));
+  return spec_.eval_examples > 0 &&
+         (step_ == 0 || step_ == spec_.steps || spec_.settings.eval.every.ends_at(step_));
 }
 
 bool Trainer::meeting_due() const {
-  const Settings& settings = plan_.settings;
+  const Settings& settings = spec_.settings;
   const Interval& interval = settings.run.meet_every;
   return (interval.steps > 0 ? is_due(interval.steps)
                              : std::ssize(step_ends_s_) >= steps_between_meetings_) ||
-         step_ == plan_.steps || step_ == settings.run.stop_after || evaluation_due() ||
+         step_ == spec_.steps || step_ == settings.run.stop_after || evaluation_due() ||
          settings.eval.correlation_every.ends_at(step_) || is_due(settings.checkpoint.every.steps);
 }
 
@@ -126,21 +127,21 @@ void Trainer::record_attention() {
     return;
   log_.warn(concat(
       "attention runs on LibTorch's math backend, which builds the whole matrix of weights and is slow; ",
-      plan_.hardware.device.is_cpu()
+      launch_.hardware.device.is_cpu()
           ? "on a CPU, use the built-in GPT with fused kernels in fp32, or turn attention's dropout off"
           : "on a GPU, set run.precision to bf16, and make the size of a head a multiple of 8"));
 }
 
 // Any rank may have been signalled. Rank 0's clock decides the rest.
 Trainer::Decision Trainer::decide() {
-  const CheckpointSettings& checkpoint = plan_.settings.checkpoint;
+  const CheckpointSettings& checkpoint = spec_.settings.checkpoint;
   const double interval_s = since_meeting_.seconds();
   const double affordable =
-      plan_.settings.run.meet_every.seconds / interval_s * static_cast<double>(step_ends_s_.size());
+      spec_.settings.run.meet_every.seconds / interval_s * static_cast<double>(step_ends_s_.size());
   const int64_t pace = std::clamp<int64_t>(
       std::llround(affordable), 1, std::min(2 * steps_between_meetings_, most_steps_between_meetings));
   const bool time_to_save = checkpoint.every.seconds > 0 && since_save_.seconds() >= checkpoint.every.seconds;
-  const std::string reason = step_ == plan_.settings.run.stop_after && !step_ends_s_.empty()
+  const std::string reason = step_ == spec_.settings.run.stop_after && !step_ends_s_.empty()
                                  ? "run.stop-after"
                                  : stop_request_.reason(interval_s + 2 * save_cost_s_);
   const std::vector<Decision> proposals = world_.all_gather(Decision{reason, time_to_save, pace});
@@ -165,7 +166,7 @@ void Trainer::require_finite_weights() const {
 bool Trainer::run_evaluation() {
   if (!evaluation_due()) return true;
   const Stopwatch stopwatch;
-  const auto result = evaluate(plan_, world_, fleet_, micro_batch_, [&] {
+  const auto result = evaluate(spec_, world_, fleet_, micro_batch_, [&] {
     return stopwatch.seconds() > 1 && !stop_request_.reason(2 * save_cost_s_).empty();
   });
   if (!result) return false;
@@ -184,7 +185,7 @@ bool Trainer::run_evaluation() {
 // On a real network, the averaged model exists only once the replicas have been merged.
 void Trainer::record_merge() {
   const bool replicas_agree = fleet_.common_model().has_value();
-  const int64_t bytes = 4 * plan_.model_spec.layout().size() + plan_.model_spec.layouts().buffer_bytes();
+  const int64_t bytes = 4 * spec_.model.layout().size() + spec_.model.layouts().buffer_bytes();
   if (world_.is_root()) recorder_.add_merge(step_, replicas_agree ? 0 : bytes);
 }
 
@@ -202,8 +203,8 @@ void Trainer::run_correlation() {
   const std::vector<int> live = fleet_.membership().live_nodes();
   const auto common = fleet_.common_model();
   const Correlation result =
-      common ? correlate_equals(common->params, live, plan_.nodes())
-             : correlate(fleet_.collectives(), plan_.placement, fleet_.own_params(), live);
+      common ? correlate_equals(common->params, live, spec_.nodes)
+             : correlate(fleet_.collectives(), launch_.placement, fleet_.own_params(), live);
   if (world_.is_root()) recorder_.add_correlation(step_, result);
 }
 
@@ -222,14 +223,14 @@ void Trainer::finish() {
   const ModelState mean = fleet_.mean_model();
   if (!world_.is_root()) return;
   Metadata metadata{{"format", "pt"}, {"format_version", model_format_version}};
-  metadata.insert(plan_.batches.data().notes.begin(), plan_.batches.data().notes.end());
-  for (const Option& option : plan_.options.declared()) {
+  metadata.insert(spec_.batches.data().notes.begin(), spec_.batches.data().notes.end());
+  for (const Option& option : spec_.options().declared()) {
     if (option.key.starts_with("model.") && option.files.empty() && !option.value.empty())
       metadata[option.key] = option.value;
   }
-  write_safetensors(plan_.settings.run.out / model_file, plan_.model_spec.named(mean), metadata);
+  write_safetensors(spec_.settings.run.out / model_file, spec_.model.named(mean), metadata);
   recorder_.publish("finished");
-  log_.line(closing_summary(recorder_.metrics(), plan_.settings.run.out));
+  log_.line(closing_summary(recorder_.metrics(), spec_.settings.run.out));
 }
 
 }  // namespace skerry

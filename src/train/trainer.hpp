@@ -18,8 +18,8 @@ namespace skerry {
 class Trainer {
  public:
   /// Goes on from the newest checkpoint, if there is one.
-  Trainer(const Plan& plan, const World& world, Fleet& fleet, Recorder& recorder, Log& log,
-          int64_t micro_batch);
+  Trainer(const RunSpec& spec, const Launch& launch, const World& world, Fleet& fleet, Recorder& recorder,
+          Log& log);
 
   int64_t step() const { return step_; }
 
@@ -52,7 +52,8 @@ class Trainer {
   void finish();
   void require_finite_weights() const;
 
-  const Plan& plan_;
+  const RunSpec& spec_;
+  const Launch& launch_;
   const World& world_;
   Fleet& fleet_;
   Recorder& recorder_;

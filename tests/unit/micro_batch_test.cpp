@@ -1,8 +1,8 @@
 #include <cmath>
 #include <map>
 
-#include "engine/micro_batch_search.hpp"
 #include "helpers.hpp"
+#include "launch/micro_batch_search.hpp"
 
 namespace skerry {
 namespace {

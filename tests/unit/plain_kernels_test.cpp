@@ -7,7 +7,7 @@
 #include "kernels/cross_entropy.hpp"
 #include "kernels/fused.hpp"
 #include "kernels/plain.hpp"
-#include "plan/memory.hpp"
+#include "launch/memory.hpp"
 
 namespace skerry {
 namespace {

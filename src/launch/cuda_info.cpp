@@ -1,4 +1,4 @@
-#include "plan/cuda_info.hpp"
+#include "launch/cuda_info.hpp"
 
 #include <ATen/detail/CUDAHooksInterface.h>
 #include <c10/core/impl/DeviceGuardImplInterface.h>

@@ -1,4 +1,4 @@
-#include "engine/micro_batch_search.hpp"
+#include "launch/micro_batch_search.hpp"
 
 #include <algorithm>
 #include <cmath>

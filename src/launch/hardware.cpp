@@ -1,4 +1,4 @@
-#include "plan/hardware.hpp"
+#include "launch/hardware.hpp"
 
 #include <ATen/Parallel.h>
 #include <ATen/Version.h>
@@ -12,7 +12,8 @@
 #include "base/host_memory.hpp"
 #include "base/units.hpp"
 #include "comm/device_aware.hpp"
-#include "plan/cuda_info.hpp"
+#include "kernels/plain.hpp"
+#include "launch/cuda_info.hpp"
 
 namespace skerry {
 namespace {
@@ -87,7 +88,6 @@ int64_t spare_threads(const World& world) {
 }  // namespace
 
 Hardware choose_hardware(const RunSettings& run, const World& world) {
-  at::set_num_threads(1);  // until activate(), so that planning owes nothing to an earlier run of a sweep
   Hardware hardware;
   const at::Device device = hardware.device = choose_device(run, world);
   if (run.device == "auto")
@@ -133,11 +133,6 @@ void activate(const Hardware& hardware, const RunSettings& run, int64_t threads,
   // A GPU makes its context, which takes memory, only when it first computes.
   at::zeros({1}, hardware.device).item();
   if (run.cuda_aware && world.size() > 1) require_device_aware_mpi(world, hardware.device);
-}
-
-void allow_tf32(bool is_allowed) {
-  at::globalContext().setAllowTF32CuBLAS(is_allowed);
-  at::globalContext().setAllowTF32CuDNN(is_allowed);
 }
 
 }  // namespace skerry

@@ -1,4 +1,4 @@
-#include "plan/memory.hpp"
+#include "launch/memory.hpp"
 
 #include <c10/core/CPUAllocator.h>
 #include <c10/core/CachingDeviceAllocator.h>
@@ -73,33 +73,33 @@ double available_bytes(at::Device device) {
 
 }  // namespace
 
-MemoryEstimate estimate_memory(const Plan& plan, const World& world) {
-  const double model_bytes = 4 * static_cast<double>(plan.model_spec.layout().size());
+MemoryEstimate estimate_memory(const RunSpec& spec, const Placement& placement, const Hardware& hardware,
+                               const World& world) {
+  const double model_bytes = 4 * static_cast<double>(spec.model.layout().size());
   const double examples =
-      static_cast<double>(std::min(plan.settings.data.micro_batch.value_or(1), plan.batches.batch()));
-  const double precision_factor = plan.settings.run.precision == "bf16" ? 0.5 : 1;
-  const double scratch_models = plan.eval_examples > 0 ? 2 : 1;
+      static_cast<double>(std::min(spec.settings.data.micro_batch.value_or(1), spec.batches.batch()));
+  const double precision_factor = spec.settings.run.precision == "bf16" ? 0.5 : 1;
+  const double scratch_models = spec.eval_examples > 0 ? 2 : 1;
 
-  release_cached_memory(plan.hardware.device);
+  release_cached_memory(hardware.device);
   world.barrier();  // so that all have taken what a device costs just to use
-  MemoryEstimate memory{.available_bytes = available_bytes(plan.hardware.device)};
-  for (const int rank : plan.hardware.sharers) {
-    memory.state_bytes += plan.placement.node_count(rank) * (2 * model_bytes + plan.node_state_bytes) +
-                          scratch_models * model_bytes + (rank == 0 ? plan.master_state_bytes : 0);
-    memory.activation_bytes += examples * precision_factor * plan.model_spec.model().activation_bytes();
+  MemoryEstimate memory{.available_bytes = available_bytes(hardware.device)};
+  for (const int rank : hardware.sharers) {
+    memory.state_bytes += placement.node_count(rank) * (2 * model_bytes + spec.strategy.node_state_bytes) +
+                          scratch_models * model_bytes + (rank == 0 ? spec.strategy.master_state_bytes : 0);
+    memory.activation_bytes += examples * precision_factor * spec.model.model().activation_bytes();
   }
   world.barrier();
   return memory;
 }
 
-void require_fit(const MemoryEstimate& memory, const Plan& plan) {
+void require_fit(const MemoryEstimate& memory, int64_t parameters, at::Device device) {
   if (memory.total_bytes() <= memory.available_bytes) return;
   const bool state_fits = memory.state_bytes < memory.available_bytes;
-  throw InputError("the run needs about ", format_bytes(memory.total_bytes()), " of memory on ",
-                   plan.hardware.device, " (", format_bytes(memory.state_bytes),
-                   " for the state of its nodes of ", format_count(plan.model_spec.layout().size()),
-                   " parameters, ", format_bytes(memory.activation_bytes), " for activations), and ",
-                   format_bytes(memory.available_bytes), " is free; ",
+  throw InputError("the run needs about ", format_bytes(memory.total_bytes()), " of memory on ", device, " (",
+                   format_bytes(memory.state_bytes), " for the state of its nodes of ",
+                   format_count(parameters), " parameters, ", format_bytes(memory.activation_bytes),
+                   " for activations), and ", format_bytes(memory.available_bytes), " is free; ",
                    state_fits ? "lower data.micro-batch or model.context"
                               : "use a smaller model, fewer nodes, or more devices");
 }

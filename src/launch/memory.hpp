@@ -2,7 +2,9 @@
 
 #include <functional>
 
-#include "plan/plan.hpp"
+#include "comm/placement.hpp"
+#include "launch/hardware.hpp"
+#include "plan/run_spec.hpp"
 
 namespace skerry {
 
@@ -16,10 +18,11 @@ struct MemoryEstimate {
 };
 
 /// All ranks call this, before any of them allocates.
-MemoryEstimate estimate_memory(const Plan& plan, const World& world);
+MemoryEstimate estimate_memory(const RunSpec& spec, const Placement& placement, const Hardware& hardware,
+                               const World& world);
 
 /// Throws InputError, with the figures, if the run cannot fit.
-void require_fit(const MemoryEstimate& memory, const Plan& plan);
+void require_fit(const MemoryEstimate& memory, int64_t parameters, at::Device device);
 
 /// Measures what tensors on a device take, beyond what they took when it was made. So what one measured piece
 /// of work allocates for good, such as a model's frozen weights, counts in the later ones too.

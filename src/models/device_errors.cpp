@@ -1,4 +1,4 @@
-#include "engine/device_errors.hpp"
+#include "models/device_errors.hpp"
 
 #include <c10/util/Exception.h>
 

@@ -1,4 +1,4 @@
-#include "engine/model_runner.hpp"
+#include "models/model_runner.hpp"
 
 #include <ATen/autocast_mode.h>
 #include <c10/util/ScopeExit.h>
@@ -6,9 +6,9 @@
 #include <cmath>
 #include <optional>
 
-#include "engine/device_errors.hpp"
 #include "kernels/fused.hpp"
 #include "kernels/plain.hpp"
+#include "models/device_errors.hpp"
 #include "skerry/device.hpp"
 
 namespace skerry {
@@ -45,20 +45,15 @@ Tensor run_passes(bool tf32, const Passes& passes) {
   }
 }
 
-const Kernels& choose_kernels(const Plan& plan) {
-  const RunSettings& run = plan.settings.run;
-  return run.fused && plan.hardware.device.is_cpu() && run.precision != "bf16" ? fused_kernels()
-                                                                               : plain_kernels();
-}
-
 }  // namespace
 
-ModelRunner::ModelRunner(const Plan& plan)
-    : model_(&plan.model_spec.model()),
-      kernels_(&choose_kernels(plan)),
-      device_(plan.hardware.device),
-      bf16_(plan.settings.run.precision == "bf16"),
-      tf32_(plan.settings.run.precision != "fp32" && !device_.is_cpu()) {}
+ModelRunner::ModelRunner(const Model& model, at::Device device, const std::string& precision,
+                         bool prefers_fused)
+    : model_(&model),
+      kernels_(prefers_fused && device.is_cpu() && precision != "bf16" ? &fused_kernels() : &plain_kernels()),
+      device_(device),
+      bf16_(precision == "bf16"),
+      tf32_(precision != "fp32" && !device.is_cpu()) {}
 
 bool ModelRunner::is_fused() const { return kernels_ == &fused_kernels(); }
 

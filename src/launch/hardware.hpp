@@ -27,7 +27,4 @@ Hardware choose_hardware(const RunSettings& run, const World& world);
 /// call this. Throws InputError if run.cuda-aware cannot work.
 void activate(const Hardware& hardware, const RunSettings& run, int64_t threads, const World& world);
 
-/// Whether a GPU may round the inputs of float32 matrix products and convolutions to 10 bits.
-void allow_tf32(bool is_allowed);
-
 }  // namespace skerry

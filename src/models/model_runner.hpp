@@ -1,6 +1,8 @@
 #pragma once
 
-#include "plan/plan.hpp"
+#include <string>
+
+#include "skerry/model.hpp"
 #include "state/replica.hpp"
 
 namespace skerry {
@@ -8,7 +10,8 @@ namespace skerry {
 /// Runs the model forward and backward in the run's precision. Nothing here waits for the device.
 class ModelRunner {
  public:
-  explicit ModelRunner(const Plan& plan);
+  /// `precision` is a value of run.precision. The fused kernels serve only fp32 on a CPU.
+  ModelRunner(const Model& model, at::Device device, const std::string& precision, bool prefers_fused);
 
   const Kernels& kernels() const { return *kernels_; }
   bool is_fused() const;

@@ -1,0 +1,76 @@
+#include "launch/launch.hpp"
+
+namespace skerry {
+
+void require_launchable(const RunSpec& spec, const World& world) {
+  if (spec.nodes < world.size()) {
+    spec.settings.run.section.refuse("nodes", concat("must be at least the rank count, ", world.size(),
+                                                     ", got ", spec.nodes, "; start fewer ranks"));
+  }
+  auto facts = spec.options().resolved();
+  std::erase_if(facts,
+                [&](const auto& fact) { return spec.options().find(fact.first)->effect == Effect::launch; });
+  for (const auto& [key, input] : spec.inputs) facts[key] = input.fingerprint;
+  for (const auto& [key, value] : world.from_root([&] { return facts; })) {
+    if (facts[key] != value)
+      throw InputError(key, " is not what it is on rank 0; give all ranks the same options and files");
+  }
+  world.barrier();
+}
+
+Launch plan_launch(const RunSpec& spec, const Hardware& hardware, const World& world,
+                   const Rounding& earlier) {
+  const RunSettings& run = spec.settings.run;
+  // Sums change with the thread count, and the spare threads with the rank count.
+  const int64_t automatic = earlier.threads > 0 ? earlier.threads : run.exact ? 1 : hardware.spare_threads;
+  const int64_t threads = run.threads.value_or(automatic);
+  activate(hardware, run, threads, world);
+  const Placement placement(spec.nodes, world.size());
+  return {placement,
+          hardware,
+          threads,
+          estimate_memory(spec, placement, hardware, world),
+          {spec.settings.data.micro_batch.value_or(0), ""}};
+}
+
+Launch settle_micro_batch(Launch launch, const RunSpec& spec, const ModelState& initial, const World& world,
+                          const Rounding& earlier) {
+  launch.micro_batch =
+      choose_micro_batch(spec, initial, launch.hardware, launch.memory, world, earlier.micro_batch);
+  return launch;
+}
+
+ModelRunner runner_for(const RunSpec& spec, at::Device device) {
+  return {spec.model.model(), device, spec.settings.run.precision, spec.settings.run.fused};
+}
+
+Options resolved_options(const RunSpec& spec, const Hardware& hardware) {
+  Options options = spec.options().thawed();
+  options.resolve("run.device", c10::DeviceTypeName(hardware.device.type(), /*lower_case=*/true));
+  // These are requests to one start of the run. The saved config must repeat the whole of it.
+  options.resolve("run.stop-after", "none");
+  options.resolve("data.remeasure", "false");
+  return options;
+}
+
+Options resolved_options(const RunSpec& spec, const Launch& launch) {
+  Options options = resolved_options(spec, launch.hardware);
+  options.resolve("run.threads", concat(launch.threads));
+  if (launch.micro_batch.size > 0) options.resolve("data.micro-batch", concat(launch.micro_batch.size));
+  return options;
+}
+
+std::vector<std::string> hardware_warnings(const RunSpec& spec, const Hardware& hardware) {
+  const std::string& precision = spec.settings.run.precision;
+  if (precision == "tf32" && hardware.device.is_cpu())
+    return {"run.precision is tf32, which on a CPU is fp32"};
+  if (precision == "bf16" && hardware.emulates_bf16)
+    return {"run.precision is bf16, which this GPU only emulates; fp32 is likely to be faster"};
+  if (spec.options().given("run.precision") != nullptr || hardware.device.is_cpu() || hardware.emulates_bf16)
+    return {};
+  return {
+      "run.precision is fp32 by default, which leaves the GPU's tensor cores unused; set it to bf16 for "
+      "speed, or to fp32 to silence this"};
+}
+
+}  // namespace skerry

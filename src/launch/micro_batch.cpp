@@ -1,0 +1,147 @@
+#include "launch/micro_batch.hpp"
+
+#include <torch/version.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cmath>
+#include <fstream>
+
+#include "base/strings.hpp"
+#include "base/units.hpp"
+#include "launch/launch.hpp"
+#include "launch/micro_batch_search.hpp"
+#include "models/device_errors.hpp"
+#include "skerry/key.hpp"
+#include "skerry/version.hpp"
+
+namespace skerry {
+namespace {
+
+// The rest is for fragmentation, and for what libraries allocate by themselves.
+constexpr double usable_share = 0.85;
+
+// Trial passes on a replica that no node will use, so they leave nothing behind.
+class Trials {
+ public:
+  Trials(const RunSpec& spec, const ModelState& initial, at::Device device)
+      : spec_(&spec),
+        device_(device),
+        runner_(runner_for(spec, device)),
+        replica_(spec.model.layouts(), initial, device),
+        meter_(device) {}
+
+  /// `method` is best_split or largest_fitting.
+  template <class Method>
+  Trial search(const Method& method, double budget, int64_t most) const {
+    // BatchNorm cannot train on one example.
+    const int64_t least = std::min<int64_t>(most, spec_->model.layouts().statistics.size() > 0 ? 2 : 1);
+    const Trial best = method(least, most, budget, [this](int64_t size) { return bytes_for(size); });
+    if (best.bytes > budget) {
+      throw InputError("one example needs ",
+                       std::isfinite(best.bytes) ? "about " + format_bytes(best.bytes) + " of" : "more",
+                       " memory on ", device_, ", and the nodes' state leaves ", format_bytes(budget),
+                       "; use a smaller model or model.context, or fewer nodes");
+    }
+    return best;
+  }
+
+ private:
+  double bytes_for(int64_t size) const {
+    try {
+      return meter_.peak_of([&] {
+        runner_.backward(replica_, runner_.upload(spec_->batches.load(0, 1, size)), size,
+                         spec_->key("trial"));
+      });
+    } catch (const OutOfMemory&) {
+      return INFINITY;
+    } catch (const c10::OutOfMemoryError&) {  // in the upload
+      return INFINITY;
+    }
+  }
+
+  const RunSpec* spec_;
+  at::Device device_;
+  ModelRunner runner_;
+  Replica replica_;
+  MemoryMeter meter_;
+};
+
+// Named after all that the answer depends on.
+fs::path cache_file(const RunSpec& spec, const Hardware& hardware, const World& world,
+                    const MemoryEstimate& memory) {
+  auto shape = spec.options().resolved();
+  std::erase_if(shape, [](const auto& option) {
+    const std::string& key = option.first;
+    return key == "model.init" || (!key.starts_with("model.") && key != "run.precision" &&
+                                   key != "run.kernels" && key != "run.deterministic");
+  });
+  const std::string facts =
+      concat(format_ini(shape),
+             spec.inputs.contains("model.factory") ? spec.inputs.at("model.factory").fingerprint : "",
+             join(spec.batches.shape().input), " ", spec.batches.batch(), " ", spec.batches.shape().tokens,
+             " ", memory.state_bytes, " ", hardware.sharers.size(), hardware.device_names[world.rank()],
+             version, TORCH_VERSION);
+  return cache_folder() / "micro-batch" / concat(std::hex, Key(0).fold(facts).bits());
+}
+
+// Failures are ignored: the cache only saves time.
+void remember(const fs::path& path, const Trial& trial, double budget, const World& world) {
+  std::error_code ignored;
+  fs::create_directories(path.parent_path(), ignored);
+  const fs::path own = concat(path.string(), ".", world.hosts()[world.rank()], ".", ::getpid());
+  std::ofstream(own) << trial.size << " " << trial.bytes << " " << budget << "\n";
+  fs::rename(own, path, ignored);
+}
+
+MicroBatch find_best(const RunSpec& spec, const ModelState& initial, const Hardware& hardware,
+                     const World& world, const MemoryEstimate& memory, double budget) {
+  const fs::path path = cache_file(spec, hardware, world, memory);
+  const int64_t batch = spec.batches.batch();
+  Trial trial;
+  double budget_then = 0;
+  // A size that was found while others crowded the device is not good for ever.
+  const bool cached = !spec.settings.data.remeasure &&
+                      std::ifstream(path) >> trial.size >> trial.bytes >> budget_then && trial.size >= 1 &&
+                      trial.size <= batch && trial.bytes <= budget &&
+                      (trial.size == batch || budget < 1.25 * budget_then);
+  world.barrier();  // all have read the cache before any writes to it
+  if (!cached) {
+    trial = Trials(spec, initial, hardware.device).search(best_split, budget, batch);
+    remember(path, trial, budget, world);
+  }
+  trial.size = std::ranges::min(world.all_gather(trial.size));
+  return {trial.size, cached ? "cached" : "measured"};
+}
+
+}  // namespace
+
+MicroBatch choose_micro_batch(const RunSpec& spec, const ModelState& initial, const Hardware& hardware,
+                              const MemoryEstimate& memory, const World& world, int64_t earlier) {
+  const DataSettings& settings = spec.settings.data;
+  const double room =
+      (memory.available_bytes - memory.state_bytes) / static_cast<double>(hardware.sharers.size());
+  if (!settings.micro_batch && earlier == 0)
+    return find_best(spec, initial, hardware, world, memory, usable_share * room);
+
+  // The model's own estimate holds for the fused kernels. ATen's can take many times as much.
+  const bool is_estimated =
+      runner_for(spec, hardware.device).is_fused() && spec.model.model().activation_bytes() > 0;
+  const int64_t size = settings.micro_batch.value_or(earlier);
+  const int64_t used = std::min(size, spec.batches.batch());
+  if (const Trial best = is_estimated
+                             ? Trial{used}
+                             : Trials(spec, initial, hardware.device).search(largest_fitting, room, used);
+      best.size < used) {
+    settings.section.refuse(
+        "micro-batch",
+        concat(
+            "is ", size, ", which needs about ",
+            format_bytes(best.bytes * static_cast<double>(used) / static_cast<double>(best.size)), " on ",
+            hardware.device, " where ", format_bytes(room), " is left; ",
+            settings.micro_batch ? concat("lower it to ", best.size) : "resume on as much memory as before"));
+  }
+  return {size, settings.micro_batch ? "as set" : "as before"};
+}
+
+}  // namespace skerry

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "launch/memory.hpp"
+
+namespace skerry {
+
+struct MicroBatch {
+  int64_t size;        ///< 0 while an automatic one is open; it may exceed the batch
+  std::string origin;  ///< how it was found, for the summary
+};
+
+/// The micro-batch that is set, or else `earlier` unless that is 0, or else the best that fits on every rank,
+/// from trial passes on a copy of `initial` or from their cache. Throws InputError for one that does not fit.
+/// All ranks call this, before they allocate their nodes.
+MicroBatch choose_micro_batch(const RunSpec& spec, const ModelState& initial, const Hardware& hardware,
+                              const MemoryEstimate& memory, const World& world, int64_t earlier);
+
+}  // namespace skerry

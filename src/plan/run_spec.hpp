@@ -1,0 +1,50 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "data/batch_source.hpp"
+#include "models/model_spec.hpp"
+#include "plan/inputs.hpp"
+#include "plan/settings.hpp"
+#include "plan/stage_list.hpp"
+
+namespace skerry {
+
+/// What a run is, wherever it runs: its checked options and all that follows from them and from its input
+/// files. Making one needs no MPI, allocates no weights and writes nothing. Nothing changes it afterwards.
+class RunSpec {
+  Options options_;  // first, because all the others read it
+
+ public:
+  /// `default_nodes` is what run.nodes = auto comes to. Throws InputError.
+  RunSpec(const Config& config, int default_nodes);
+  RunSpec(const RunSpec&) = delete;
+  RunSpec& operator=(const RunSpec&) = delete;
+
+  /// The options that depend on the launch, such as run.device, may still be "auto" here.
+  const Options& options() const { return options_; }
+
+  int64_t examples_per_step() const { return batches.batch() * nodes; }
+  int64_t tokens_per_step() const { return examples_per_step() * batches.shape().tokens; }
+  Key key(std::string_view purpose) const { return run_key(settings.run.seed, purpose); }
+
+  /// What this rank's stages are built from, with their master state on `master_device`.
+  StageContext stage_context(const Tensor& initial_params, at::Device master_device) const;
+
+  const Settings settings;
+  const int nodes;
+  const BatchSource batches;
+  const ModelSpec model;
+  const double step_flops;  ///< of one node
+  const Network network;
+  const Membership membership;  ///< at step 0
+  const int64_t steps;
+  const int64_t eval_examples;
+  const StrategySpec strategy;
+  const Inputs inputs;
+  const std::vector<std::string> warnings;
+};
+
+}  // namespace skerry
