@@ -8,6 +8,7 @@ namespace skerry {
 
 Fleet::Fleet(const RunSpec& spec, const Launch& launch, const ModelState& initial, const World& world)
     : world_(&world),
+      stage_count_(static_cast<int>(spec.settings.stage_names.size())),
       placement_(launch.placement),
       membership_(spec.membership),
       runner_(runner_for(spec, launch.hardware.device)),
@@ -22,7 +23,7 @@ Fleet::Fleet(const RunSpec& spec, const Launch& launch, const ModelState& initia
                              }}) {
   for (int id = launch.placement.first_node(world.rank()); id < launch.placement.first_node(world.rank() + 1);
        ++id) {
-    nodes_.emplace_back(id, spec, launch.hardware.device, runner_, membership_, initial, context_, rounds_);
+    nodes_.emplace_back(id, LocalNode::Host{spec, runner_, membership_, rounds_}, initial, context_);
   }
   context_.initial_params.reset();
 }
@@ -31,13 +32,10 @@ Fleet::Fleet(const RunSpec& spec, const Launch& launch, const ModelState& initia
 void Fleet::step(int64_t step, int64_t micro_batch) {
   rounds_.begin_step(step);
   membership_.advance_to(step);
-  const std::vector<int>& joiners = membership_.joiners();
+  const std::vector<int> fetchers = membership_.fetchers();
   for (LocalNode& node : nodes_) {
     node.begin_step(step);
-    if (!joiners.empty() &&
-        (node.id() == membership_.source() || std::ranges::binary_search(joiners, node.id()))) {
-      rounds_.start(node.id(), [&node] { node.share_model(); });
-    }
+    if (std::ranges::binary_search(fetchers, node.id())) rounds_.start(node.id(), [&node] { node.rejoin(); });
   }
   rounds_.finish();
   for (LocalNode& node : nodes_) {
@@ -47,7 +45,7 @@ void Fleet::step(int64_t step, int64_t micro_batch) {
     } else {
       attention_ = attention_used_in([&] { node.compute(micro_batch); });
     }
-    rounds_.start(node.id(), [&node] { node.run_stages(); });
+    rounds_.start(node.id(), [&node, this] { node.run_stages(0, stage_count_); });
   }
   rounds_.finish();
 }
@@ -55,7 +53,7 @@ void Fleet::step(int64_t step, int64_t micro_batch) {
 std::vector<std::vector<StepRecord>> Fleet::meet() {
   std::vector<std::vector<StepRecord>> own;
   own.reserve(nodes_.size());
-  for (LocalNode& node : nodes_) own.push_back(node.take_records());
+  for (LocalNode& node : nodes_) own.push_back(node.log().take());
   rounds_.meet();
   std::vector<std::vector<StepRecord>> records;
   for (auto& of_rank : world_->all_gather(own)) std::ranges::move(of_rank, std::back_inserter(records));

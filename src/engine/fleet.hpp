@@ -51,6 +51,7 @@ class Fleet {
 
  private:
   const World* world_;
+  int stage_count_;
   Placement placement_;
   Membership membership_;
   ModelRunner runner_;

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "base/stopwatch.hpp"
-#include "engine/step_record.hpp"
+#include "engine/step_log.hpp"
 #include "io/metrics.hpp"
 #include "launch/launch.hpp"
 #include "measure/correlation.hpp"

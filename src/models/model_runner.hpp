@@ -13,6 +13,7 @@ class ModelRunner {
   /// `precision` is a value of run.precision. The fused kernels serve only fp32 on a CPU.
   ModelRunner(const Model& model, at::Device device, const std::string& precision, bool prefers_fused);
 
+  at::Device device() const { return device_; }
   const Kernels& kernels() const { return *kernels_; }
   bool is_fused() const;
 

@@ -98,6 +98,12 @@ void Membership::advance() {
   back_at_[source_] = 0;
 }
 
+std::vector<int> Membership::fetchers() const {
+  std::vector<int> nodes = joiners_;
+  if (!nodes.empty()) nodes.insert(std::ranges::lower_bound(nodes, source_), source_);
+  return nodes;
+}
+
 std::vector<int> Membership::live_nodes() const {
   std::vector<int> nodes;
   for (int node = 0; node < std::ssize(live_); ++node) {

@@ -43,6 +43,9 @@ class Membership {
   const std::vector<int>& joiners() const { return joiners_; }
   int source() const { return source_; }
 
+  /// The joiners and their source together, ascending; none if no node came back.
+  std::vector<int> fetchers() const;
+
  private:
   bool is_scripted_out(int node, int64_t step) const;
   void advance();

@@ -30,6 +30,11 @@ class RunSpec {
   int64_t tokens_per_step() const { return examples_per_step() * batches.shape().tokens; }
   Key key(std::string_view purpose) const { return run_key(settings.run.seed, purpose); }
 
+  /// The randomness that all nodes share in one stage and step.
+  Key stage_key(int stage, std::string_view purpose, int64_t step) const {
+    return key("stages").fold(settings.stage_names[stage]).fold(purpose).fold(step);
+  }
+
   /// What this rank's stages are built from, with their master state on `master_device`.
   StageContext stage_context(const Tensor& initial_params, at::Device master_device) const;
 

@@ -1,0 +1,72 @@
+#include "engine/node_channel.hpp"
+
+#include <algorithm>
+
+namespace skerry {
+namespace {
+
+Pattern pattern_of(Operation operation, const Billing& billing) {
+  if (operation == Operation::broadcast) return Pattern::broadcast;
+  return operation == Operation::gather || billing.as_gather ? Pattern::all_gather : Pattern::all_reduce;
+}
+
+}  // namespace
+
+NodeChannel::NodeChannel(int node, Rounds& rounds, StepLog& log, ModelState model)
+    : node_(node), rounds_(&rounds), log_(&log), model_(std::move(model)) {}
+
+void NodeChannel::begin_stage(int stage) {
+  stage_ = stage;
+  shared_buffers_with_.clear();
+}
+
+Tensor NodeChannel::call(Call call, const Tensor& values, const Billing& billing) {
+  if (billing.bytes.value_or(0) < 0 || billing.overlap < 0)
+    throw RunError("a billing's bytes and overlap must be at least 0");
+  call.stage = stage_;
+  int64_t bytes = billing.bytes.value_or(values.nbytes());
+  Tensor result = rounds_->call(node_, call, values);
+  const auto buffer_bytes = static_cast<int64_t>(model_.statistics.nbytes() + model_.counters.nbytes());
+  if (buffer_bytes > 0 && call.members.size() > 1 && shared_buffers_with_.insert(call.members).second) {
+    share_buffers(call.members);
+    bytes += buffer_bytes;
+  }
+  bill(call, pattern_of(call.operation, billing), bytes, billing.overlap);
+  return result;
+}
+
+void NodeChannel::share_buffers(const std::vector<int>& members) {
+  average_buffers(model_, static_cast<int>(members.size()), [&](const Tensor& flat) {
+    const Call call{.stage = stage_,
+                    .operation = Operation::sum,
+                    .type = "buffers",
+                    .count = flat.numel(),
+                    .members = members};
+    rounds_->call(node_, call, flat);
+  });
+}
+
+// The tensors go one by one, and are billed as the one message that a real system would send.
+void NodeChannel::rejoin(const Membership& membership, const std::vector<Tensor>& state) {
+  Call call{.stage = stage_,
+            .operation = Operation::broadcast,
+            .type = "byte",
+            .source = membership.source(),
+            .members = membership.fetchers()};
+  int64_t bytes = 0;
+  for (const Tensor& tensor : state) {
+    bytes += call.count = static_cast<int64_t>(tensor.nbytes());
+    rounds_->call(node_, call, tensor.view(-1).view(at::kByte));
+  }
+  bill(call, Pattern::fetch, bytes, 0);
+}
+
+void NodeChannel::bill(const Call& call, Pattern pattern, int64_t bytes, int64_t overlap) {
+  if (call.members.size() == 1) return;
+  const bool has_source = call.operation == Operation::broadcast;
+  const int leader = has_source ? call.source : call.members.front();
+  log_->bill(node_,
+             {stage_, pattern, overlap, leader, call.members, {has_source && leader != node_ ? 0 : bytes}});
+}
+
+}  // namespace skerry

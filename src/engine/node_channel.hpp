@@ -1,0 +1,40 @@
+#pragma once
+
+#include <set>
+#include <vector>
+
+#include "comm/channel.hpp"
+#include "comm/rounds.hpp"
+#include "engine/step_log.hpp"
+#include "network/membership.hpp"
+#include "state/replica.hpp"
+
+namespace skerry {
+
+/// Carries one node's collective calls into the rounds, and bills them.
+class NodeChannel final : public Channel {
+ public:
+  /// The buffers of `model` ride along with a stage's first message to each group, so no stage need know of
+  /// them.
+  NodeChannel(int node, Rounds& rounds, StepLog& log, ModelState model);
+
+  void begin_stage(int stage);
+  Tensor call(Call call, const Tensor& values, const Billing& billing) override;
+
+  /// For the nodes that rejoin at this step and for their source: copies `state` from the source to the
+  /// others.
+  void rejoin(const Membership& membership, const std::vector<Tensor>& state);
+
+ private:
+  void share_buffers(const std::vector<int>& members);
+  void bill(const Call& call, Pattern pattern, int64_t bytes, int64_t overlap);
+
+  int node_;
+  Rounds* rounds_;
+  StepLog* log_;
+  ModelState model_;
+  int stage_ = 0;
+  std::set<std::vector<int>> shared_buffers_with_;  // in this stage
+};
+
+}  // namespace skerry
