@@ -139,7 +139,7 @@ ExitCode run_on_ranks(const CommandLine& line, const World& world) {
   if (line.command == "check")
     return check_conformance(config, world, log) ? ExitCode::finished : ExitCode::failed;
   catch_stop_signals();
-  return train(config, mode, world, log);
+  return train(config, mode, world, log).code;
 }
 
 // Only the launcher's first task speaks. The others linger, since their exit could get it killed.

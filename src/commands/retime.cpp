@@ -36,7 +36,7 @@ void save_copy(const Metrics& metrics, const fs::path& folder, const fs::path& o
                Log& log) {
   std::error_code absent;
   if (fs::equivalent(folder, out, absent)) throw InputError("run.out is the run itself; name a new folder");
-  const RunFolder target(out, log);
+  RunFolder target(out, log);
   if (fs::exists(out / metrics_file) && !overwrite) {
     throw InputError(out.string(), " holds a run; choose another run.out, or replace it with --overwrite");
   }
@@ -47,7 +47,7 @@ void save_copy(const Metrics& metrics, const fs::path& folder, const fs::path& o
     fs::create_hard_link(folder / model_file, out / model_file, absent);
     if (absent) write_atomically(out / model_file, MappedFile(folder / model_file).bytes());
   }
-  write_atomically(out / metrics_file, encode_metrics(metrics));
+  target.publish(metrics);
   log.line(concat("  results          ", out.string()));
 }
 
@@ -67,7 +67,7 @@ void retime(const fs::path& folder, const Config& changes, bool overwrite, Log& 
   const NetworkSettings settings(options);
   const Network network(settings, metrics.nodes, parse_real(metrics.attributes.at("step_flops")).value_or(0),
                         run_key(parse_integer(config.at("run.seed").text).value_or(0), "jitter"));
-  Timeline(network, metrics).update();
+  const Timeline timeline(network, metrics);
   log.line(concat(format_count(std::ssize(metrics.values("train/step"))), " steps of ", folder.string(), " (",
                   metrics.attributes.at("status"), ") with ", network.describe(), "\n",
                   simulated_summary(metrics)));

@@ -1,61 +1,55 @@
 #pragma once
 
 #include <deque>
+#include <map>
 #include <optional>
 #include <vector>
 
 #include "comm/rounds.hpp"
 #include "engine/local_node.hpp"
+#include "engine/step_event.hpp"
 #include "launch/launch.hpp"
 
 namespace skerry {
 
-/// This rank's share of the nodes, and on rank 0 the master. All ranks make the same calls on it, and
-/// those after step() need a meet() first.
+/// Steps this rank's share of the nodes, and on rank 0 holds the master. All ranks make the same calls on it.
 class Fleet {
  public:
-  Fleet(const RunSpec& spec, const Launch& launch, const ModelState& initial, const World& world);
+  Fleet(const RunSpec& spec, const Launch& launch, const ModelState& initial, Collectives& collectives);
   Fleet(const Fleet&) = delete;
   Fleet& operator=(const Fleet&) = delete;
 
-  const std::deque<LocalNode>& nodes() const { return nodes_; }
-  std::vector<Tensor> own_params() const;
-  const NamedState& master() const { return context_.master; }
-  Collectives& collectives() { return collectives_; }
   const ModelRunner& runner() const { return runner_; }
-
   const Membership& membership() const { return membership_; }
 
-  /// After its state has been restored to that step.
-  void resume_at(int64_t step) { membership_.advance_to(step); }
+  /// The models of this rank's nodes, which share their memory.
+  std::vector<ModelState> models() const;
 
-  /// One update of every live node. Waits for other ranks only if a stage communicates.
-  void step(int64_t step, int64_t micro_batch);
-
-  /// Waits for all ranks. Returns, by node and then by step, what all nodes measured since the last meeting.
-  std::vector<std::vector<StepRecord>> meet();
+  /// All that this rank must save in a checkpoint, by owner, such as "node-3" and "master".
+  std::map<std::string, const NamedState*> states() const;
 
   /// The attention backend of this rank's first training pass, once it has made one.
   const std::optional<std::string>& attention() const { return attention_; }
 
-  /// The mean of the live nodes' weights and buffers.
-  ModelState mean_model();
+  /// After its state has been restored to that step.
+  void resume_at(int64_t step);
 
-  /// The live nodes' model, if they all have the same one.
-  std::optional<ModelState> common_model();
+  /// One update of every live node. Waits for other ranks only if a stage communicates.
+  void step();
 
-  ModelState model_of(int node);
-
-  /// The first live node that has a NaN or an infinity among its weights.
-  std::optional<int> broken_node() const;
+  /// Waits for all ranks, which may then use other collectives. Returns the steps since the last meeting.
+  std::vector<StepEvent> meet();
 
  private:
+  void begin_step();
+  void compute(LocalNode& node);
+
   const World* world_;
   int stage_count_;
-  Placement placement_;
+  int64_t micro_batch_;
+  int64_t step_ = 0;
   Membership membership_;
   ModelRunner runner_;
-  Collectives collectives_;
   StageContext context_;
   std::deque<LocalNode> nodes_;
   std::optional<std::string> attention_;

@@ -1,6 +1,6 @@
 #include "folder/checkpoints.hpp"
 
-#include "folder/run_folder.hpp"
+#include "io/run_files.hpp"
 #include "io/safetensors.hpp"
 
 namespace skerry {
@@ -24,32 +24,22 @@ void load(const fs::path& path, const NamedState& state) {
 
 }  // namespace
 
-Checkpoints::Checkpoints(const RunSpec& spec, const World& world, const Fleet& fleet, Recorder& recorder)
-    : world_(&world),
-      fleet_(&fleet),
-      recorder_(&recorder),
-      store_(spec.settings.run.out / checkpoints_folder),
-      keep_(spec.settings.checkpoint.keep) {}
-
-std::map<std::string, const NamedState*> Checkpoints::own_files() const {
-  std::map<std::string, const NamedState*> files;
-  if (world_->is_root()) files["master.safetensors"] = &fleet_->master();
-  for (const LocalNode& node : fleet_->nodes())
-    files[concat("node-", node.id(), ".safetensors")] = &node.state();
-  return files;
+Checkpoints::Checkpoints(const fs::path& run_folder, const std::map<std::string, const NamedState*>& states,
+                         int64_t keep, const World& world)
+    : world_(&world), store_(run_folder / checkpoints_folder), keep_(keep) {
+  for (const auto& [owner, state] : states) files_[owner + ".safetensors"] = state;
 }
 
-void Checkpoints::save(int64_t step) const {
+void Checkpoints::save(int64_t step, const Metrics* metrics) const {
   try {
     world_->together([&] {
       world_->from_root([&] { store_.begin(step); });
       CheckpointStore::Checksums own;
       const Metadata metadata{{"format_version", std::to_string(CheckpointStore::format_version)}};
-      for (const auto& [name, state] : own_files())
+      for (const auto& [name, state] : files_)
         own[name] = write_safetensors(store_.draft(step) / name, state->tensors(), metadata);
       if (world_->is_root())
-        own[metrics_file] =
-            write_atomically(store_.draft(step) / metrics_file, encode_metrics(recorder_->metrics()));
+        own[metrics_file] = write_atomically(store_.draft(step) / metrics_file, encode_metrics(*metrics));
       CheckpointStore::Checksums checksums;
       for (CheckpointStore::Checksums& part : world_->all_gather(own)) checksums.merge(part);
       if (world_->is_root()) store_.commit(step, checksums, keep_);
@@ -65,7 +55,7 @@ std::string Checkpoints::damage(int64_t step) const {
   try {
     const auto manifest = store_.manifest(step);
     if (world_->is_root()) store_.verify(step, manifest, metrics_file);
-    for (const auto& [name, state] : own_files()) store_.verify(step, manifest, name);
+    for (const auto& [name, state] : files_) store_.verify(step, manifest, name);
   } catch (const RunError& error) {
     own = error.what();
   }
@@ -75,7 +65,7 @@ std::string Checkpoints::damage(int64_t step) const {
   return "";
 }
 
-int64_t Checkpoints::restore(Log& log) const {
+int64_t Checkpoints::restore(Metrics& metrics, Log& log) const {
   const std::vector<int64_t> steps = world_->from_root([&] { return store_.steps(); });
   size_t damaged = 0;
   for (; damaged < steps.size(); ++damaged) {
@@ -92,8 +82,8 @@ int64_t Checkpoints::restore(Log& log) const {
 
   const int64_t step = damaged < steps.size() ? steps[damaged] : 0;
   if (step > 0) {
-    for (const auto& [name, state] : own_files()) load(store_.folder(step) / name, *state);
-    if (world_->is_root()) recorder_->continue_from(read_metrics(store_.folder(step) / metrics_file));
+    for (const auto& [name, state] : files_) load(store_.folder(step) / name, *state);
+    if (world_->is_root()) metrics.columns = read_metrics(store_.folder(step) / metrics_file).columns;
   }
   world_->barrier();
   if (world_->is_root()) {

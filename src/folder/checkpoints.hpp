@@ -1,33 +1,37 @@
 #pragma once
 
+#include <map>
+#include <string>
+
 #include "base/log.hpp"
-#include "engine/fleet.hpp"
+#include "comm/world.hpp"
 #include "io/checkpoint_store.hpp"
-#include "measure/recorder.hpp"
+#include "io/metrics.hpp"
+#include "state/named_state.hpp"
 
 namespace skerry {
 
-/// Saves and restores a fleet and its metrics. Each rank handles the files of its own nodes, one per node,
-/// so a run can resume on any number of ranks. All ranks make these calls together.
+/// Saves and restores a run's state and metrics. Each rank handles the files of its own nodes, one per node,
+/// so a run can resume on any number of ranks. All ranks make these calls together, and only rank 0's metrics
+/// count.
 class Checkpoints {
  public:
-  Checkpoints(const RunSpec& spec, const World& world, const Fleet& fleet, Recorder& recorder);
+  /// `states` is what this rank holds, by owner. `keep` is how many checkpoints stay.
+  Checkpoints(const fs::path& run_folder, const std::map<std::string, const NamedState*>& states,
+              int64_t keep, const World& world);
 
-  void save(int64_t step) const;
+  void save(int64_t step, const Metrics* metrics) const;
 
-  /// Loads the newest checkpoint that is whole, and returns its step, or 0 if there is none.
-  int64_t restore(Log& log) const;
+  /// Loads the newest checkpoint that is whole, and gives its rows to `metrics`. Returns its step, or 0 if
+  /// there is none.
+  int64_t restore(Metrics& metrics, Log& log) const;
 
  private:
-  /// The state that this rank holds, by file name.
-  std::map<std::string, const NamedState*> own_files() const;
-
   /// What any rank finds wrong with a checkpoint; empty if nothing.
   std::string damage(int64_t step) const;
 
   const World* world_;
-  const Fleet* fleet_;
-  Recorder* recorder_;
+  std::map<std::string, const NamedState*> files_;
   CheckpointStore store_;
   int64_t keep_;
 };

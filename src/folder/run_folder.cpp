@@ -53,6 +53,17 @@ void RunFolder::write_config(const std::string& resolved) const {
              resolved));
 }
 
+void RunFolder::write_model(const NamedTensors& tensors, const Metadata& metadata) const {
+  write_safetensors(path_ / model_file, tensors, metadata);
+}
+
+void RunFolder::publish(const Metrics& metrics) {
+  const Stopwatch stopwatch;
+  write_atomically(path_ / metrics_file, encode_metrics(metrics));
+  publish_cost_s_ = stopwatch.seconds();
+  since_published_.restart();
+}
+
 // Skerry's files have common names, and a user's file of that name must not be lost.
 void require_no_foreign_files(const fs::path& folder) {
   std::error_code unreadable;

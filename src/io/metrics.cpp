@@ -111,6 +111,41 @@ void read_group(const Id& file, const std::string& name, Metrics& metrics) {
 
 }  // namespace
 
+size_t Metrics::row_size(const Column& column) const {
+  const auto side = static_cast<size_t>(nodes);
+  return column.node_axes == 0 ? 1 : column.node_axes == 1 ? side : side * side;
+}
+
+void Metrics::declare(const std::string& path, Column::Type type, int node_axes,
+                      const std::string& description) {
+  const Column blank_steps{Column::Type::int64, 0, "update, from 1"};
+  const Column& steps =
+      columns.try_emplace(path.substr(0, path.find('/')) + "/step", blank_steps).first->second;
+  Column& column = columns.try_emplace(path, Column{type, node_axes, description}).first->second;
+  column.values.resize(steps.values.size() * row_size(column), NAN);
+}
+
+size_t Metrics::add_row(const std::string& group, int64_t step, double value) {
+  const std::string prefix = group + "/";
+  for (auto at = columns.lower_bound(prefix); at != columns.end() && at->first.starts_with(prefix); ++at)
+    at->second.values.insert(at->second.values.end(), row_size(at->second), value);
+  std::vector<double>& steps = values(prefix + "step");
+  steps.back() = static_cast<double>(step);
+  return steps.size() - 1;
+}
+
+void Metrics::set(const std::string& path, size_t row, const std::vector<double>& numbers) {
+  Column& column = columns.at(path);
+  if (numbers.size() != row_size(column) || (row + 1) * numbers.size() > column.values.size())
+    throw RunError("the dataset ", path, " has no row ", row, " of ", numbers.size(), " numbers");
+  std::ranges::copy(numbers, &column.values[row * numbers.size()]);
+}
+
+std::optional<double> Metrics::last(const std::string& path) const {
+  if (!columns.contains(path) || values(path).empty()) return std::nullopt;
+  return values(path).back();
+}
+
 std::string encode_metrics(const Metrics& metrics) {
   const Id file = h5::create_in_memory();
   h5::write_attribute(file, "format_version", Metrics::format_version);

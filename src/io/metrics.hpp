@@ -1,8 +1,10 @@
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 #include <filesystem>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -31,20 +33,22 @@ struct Metrics {
   int nodes = 0;
   std::map<std::string, Column> columns;  ///< by "group/name"
 
-  /// Makes an empty column, and its group's `step` if that is new.
-  void declare(const std::string& path, Column::Type type, int node_axes, const std::string& description) {
-    columns[path] = {type, node_axes, description};
-    columns.try_emplace(path.substr(0, path.find('/')) + "/step",
-                        Column{Column::Type::int64, 0, "update, from 1"});
-  }
+  /// Adds a column unless it is there, with NaN in the rows that its group already has.
+  void declare(const std::string& path, Column::Type type, int node_axes, const std::string& description);
+
+  /// Adds a row to every column of the group, filled with `value`, and returns its number.
+  size_t add_row(const std::string& group, int64_t step, double value = NAN);
+
+  void set(const std::string& path, size_t row, const std::vector<double>& numbers);
 
   std::vector<double>& values(const std::string& path) { return columns.at(path).values; }
   const std::vector<double>& values(const std::string& path) const { return columns.at(path).values; }
 
-  void append(const std::string& path, double value) { values(path).push_back(value); }
-  void append(const std::string& path, const std::vector<double>& row) {
-    values(path).insert(values(path).end(), row.begin(), row.end());
-  }
+  /// The column's last number, if it is there and has one.
+  std::optional<double> last(const std::string& path) const;
+
+ private:
+  size_t row_size(const Column& column) const;
 };
 
 /// The bytes of an HDF5 file. They are built in memory, so HDF5 takes no lock and meets no full disk.

@@ -3,7 +3,9 @@
 #include <functional>
 #include <optional>
 
-#include "engine/fleet.hpp"
+#include "measure/replicas.hpp"
+#include "models/model_runner.hpp"
+#include "plan/run_spec.hpp"
 
 namespace skerry {
 
@@ -17,9 +19,26 @@ struct Evaluation {
   std::optional<Score> local;  ///< of node 0's, if it is live
 };
 
-/// All ranks call this, share the examples and get the result, which does not depend on how many they are.
-/// There is none if `give_up`, which is asked between batches, says so on any rank.
-std::optional<Evaluation> evaluate(const RunSpec& spec, const World& world, Fleet& fleet, int64_t micro_batch,
-                                   const std::function<bool()>& give_up);
+/// Scores models on the run's validation examples, which the ranks share out.
+class Evaluator {
+ public:
+  Evaluator(const RunSpec& spec, const ModelRunner& runner, int64_t micro_batch, const World& world);
+
+  /// All ranks call this and get the result, which does not depend on how many they are. There is none if
+  /// `give_up`, which is asked between batches, says so on any rank.
+  std::optional<Evaluation> evaluate(Replicas& replicas, const std::function<bool()>& give_up) const;
+
+ private:
+  std::optional<Score> score(const ModelState& model, const std::function<bool()>& give_up) const;
+
+  SharedDataset data_;
+  int64_t examples_;
+  int64_t batch_size_;
+  const ModelLayout* layouts_;
+  Key load_key_;
+  Key pass_key_;
+  const ModelRunner* runner_;
+  const World* world_;
+};
 
 }  // namespace skerry

@@ -8,12 +8,12 @@
 
 namespace skerry {
 
-void Progress::show_step(int64_t step, double loss) {
+void Progress::show_step(int64_t step, double loss, int64_t tokens) {
   const double seconds = running_.seconds();
   const double step_s = seconds / static_cast<double>(step - first_step_);
   const std::string text =
       concat("step ", step, "/", steps_, "  loss ", format_fixed(loss, 4), "  ",
-             format_count(std::llround(static_cast<double>(tokens_per_step_) / step_s)), " tokens/s  ",
+             format_count(std::llround(static_cast<double>(tokens - first_tokens_) / seconds)), " tokens/s  ",
              format_seconds(step_s * static_cast<double>(steps_ - step)), " left");
   if (log_->has_bar()) {
     // A line that wraps cannot be redrawn, and mpirun hides the terminal's width.

@@ -11,20 +11,21 @@ namespace skerry {
 /// Shows how far a run has come: as a bar on a terminal, and as a line now and then in a log.
 class Progress {
  public:
-  Progress(Log& log, int64_t first_step, int64_t steps, int64_t tokens_per_step)
-      : log_(&log), first_step_(first_step), steps_(steps), tokens_per_step_(tokens_per_step) {}
+  Progress(Log& log, int64_t first_step, int64_t steps, int64_t first_tokens)
+      : log_(&log), first_step_(first_step), steps_(steps), first_tokens_(first_tokens) {}
 
   /// Rates count from here.
   void start() { running_.restart(); }
 
-  void show_step(int64_t step, double loss);
+  /// `tokens` is the total that the live nodes have trained on.
+  void show_step(int64_t step, double loss, int64_t tokens);
   void show_evaluation(int64_t step, const Evaluation& evaluation);
 
  private:
   Log* log_;
   int64_t first_step_;
   int64_t steps_;
-  int64_t tokens_per_step_;
+  int64_t first_tokens_;
   Stopwatch running_;
   double next_line_s_ = 0;
 };

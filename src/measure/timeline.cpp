@@ -1,68 +1,66 @@
 #include "measure/timeline.hpp"
 
-#include <array>
-
+#include "measure/fields.hpp"
 #include "measure/trace.hpp"
 
 namespace skerry {
 namespace {
 
-struct Share {
-  const char* path;
-  int64_t TimeSpent::* nanoseconds;
-  const char* description;
-};
-
-constexpr std::array<Share, 4> shares{
-    {{"time/computing", &TimeSpent::computing_ns, "simulated seconds spent computing so far"},
-     {"time/communicating", &TimeSpent::communicating_ns, "simulated seconds spent communicating so far"},
-     {"time/waiting", &TimeSpent::waiting_ns, "simulated seconds spent waiting so far"},
-     {"time/absent", &TimeSpent::absent_ns, "simulated seconds spent absent so far"}}};
+using Type = Column::Type;
 
 double seconds(int64_t nanoseconds) { return static_cast<double>(nanoseconds) / 1e9; }
+
+template <int64_t TimeSpent::* Share>
+Row spent(const Clock& clock) {
+  Row row(clock.nodes());
+  for (int node = 0; node < clock.nodes(); ++node) row[node] = seconds(clock.spent(node).*Share);
+  return row;
+}
+
+const Fields<Clock> clock_fields{
+    {"time/simulated", Type::float64, 0, "simulated seconds, on the latest node's clock",
+     [](const Clock& clock) { return Row{seconds(clock.latest_ns())}; }},
+    {"time/computing", Type::float64, 1, "simulated seconds spent computing so far",
+     spent<&TimeSpent::computing_ns>},
+    {"time/communicating", Type::float64, 1, "simulated seconds spent communicating so far",
+     spent<&TimeSpent::communicating_ns>},
+    {"time/waiting", Type::float64, 1, "simulated seconds spent waiting so far",
+     spent<&TimeSpent::waiting_ns>},
+    {"time/absent", Type::float64, 1, "simulated seconds spent absent so far", spent<&TimeSpent::absent_ns>}};
+
+const Fields<int64_t> merge_fields{{"merge/simulated", Type::float64, 0,
+                                    "simulated seconds that averaging the replicas adds",
+                                    [](const int64_t& nanoseconds) { return Row{seconds(nanoseconds)}; }}};
 
 }  // namespace
 
 Timeline::Timeline(const Network& network, Metrics& metrics) : metrics_(&metrics), clock_(network) {
-  metrics.declare("time/simulated", Column::Type::float64, 0,
-                  "simulated seconds, on the latest node's clock");
-  for (const Share& share : shares) metrics.declare(share.path, Column::Type::float64, 1, share.description);
-  metrics.declare("merge/simulated", Column::Type::float64, 0,
-                  "simulated seconds that averaging the replicas adds");
-}
-
-std::vector<bool> Timeline::live_at(int64_t step) const {
-  const auto row = metrics_->values("train/live").begin() + (step - 1) * metrics_->nodes;
-  return {row, row + metrics_->nodes};
-}
-
-void Timeline::update() {
-  price_merge();
-  while (clock_.steps() < std::ssize(metrics_->values("train/step"))) {
-    const int64_t step = clock_.steps() + 1;
-    clock_.add_step(live_at(step), read_trace(*metrics_, step, trace_row_));
-    metrics_->append("time/simulated", seconds(clock_.latest_ns()));
-    for (const Share& share : shares) {
-      auto& values = metrics_->values(share.path);
-      for (int node = 0; node < metrics_->nodes; ++node)
-        values.push_back(seconds(clock_.spent(node).*share.nanoseconds));
-    }
-    price_merge();
+  declare(metrics, clock_fields);
+  declare(metrics, merge_fields);
+  const std::vector<double>& merge_steps = metrics.values("merge/step");
+  size_t trace_row = 0;
+  size_t merge_row = 0;
+  for (int64_t step = 1; step <= std::ssize(metrics.values("train/step")); ++step) {
+    const auto live = metrics.values("train/live").begin() + (step - 1) * metrics.nodes;
+    add_step({live, live + metrics.nodes}, read_trace(metrics, step, trace_row));
+    if (merge_row == merge_steps.size() || merge_steps[merge_row] != static_cast<double>(step)) continue;
+    price_merge(merge_row, static_cast<int64_t>(metrics.values("merge/bytes")[merge_row]));
+    ++merge_row;
   }
 }
 
-// If there is one at the clock's step. It is only priced: the clock stays where it is.
-void Timeline::price_merge() {
-  const auto& steps = metrics_->values("merge/step");
-  const size_t row = metrics_->values("merge/simulated").size();
-  if (row == steps.size() || steps[row] != static_cast<double>(clock_.steps())) return;
-  const auto bytes = static_cast<int64_t>(metrics_->values("merge/bytes")[row]);
+void Timeline::add_step(const std::vector<bool>& live, const std::vector<Transfer>& transfers) {
+  live_ = live;
+  clock_.add_step(live, transfers);
+  fill(*metrics_, clock_fields, clock_.steps() - 1, clock_);
+}
+
+void Timeline::price_merge(size_t row, int64_t bytes) {
   Transfer merge{.members = {}, .bytes = {bytes}};
-  const std::vector<bool> live = live_at(clock_.steps());
-  for (int node = 0; node < metrics_->nodes; ++node) {
-    if (live[node]) merge.members.push_back(node);
+  for (int node = 0; node < std::ssize(live_); ++node) {
+    if (live_[node]) merge.members.push_back(node);
   }
-  metrics_->append("merge/simulated", bytes == 0 ? 0 : seconds(clock_.cost_ns(merge)));
+  fill(*metrics_, merge_fields, row, bytes == 0 ? 0 : clock_.cost_ns(merge));
 }
 
 }  // namespace skerry

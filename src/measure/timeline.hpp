@@ -5,23 +5,23 @@
 
 namespace skerry {
 
-/// Fills in a run's simulated times from its trace. A live run, a resumed one and `retime` all use this,
-/// which is why they agree, and why a checkpoint needs no clock.
+/// Runs the clock, and writes its times into a run's metrics.
 class Timeline {
  public:
-  /// Empties the simulated times in `metrics`.
+  /// Replays the steps that `metrics` already has, from their trace, and replaces their times. A resumed run
+  /// and `retime` both start so, which is why a checkpoint needs no clock.
   Timeline(const Network& network, Metrics& metrics);
 
-  /// Catches up with the steps, and the merges, that the metrics hold now.
-  void update();
+  /// Fills in the next step's row, which must exist.
+  void add_step(const std::vector<bool>& live, const std::vector<Transfer>& transfers);
+
+  /// Fills in what averaging the replicas would take after the latest step. The clock stays where it is.
+  void price_merge(size_t row, int64_t bytes);
 
  private:
-  std::vector<bool> live_at(int64_t step) const;
-  void price_merge();
-
   Metrics* metrics_;
   Clock clock_;
-  size_t trace_row_ = 0;
+  std::vector<bool> live_;
 };
 
 }  // namespace skerry

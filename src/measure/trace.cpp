@@ -24,12 +24,11 @@ void append_to_trace(Metrics& metrics, int64_t step, const std::vector<Transfer>
         last->overlap != transfer.overlap || !std::ranges::all_of(transfer.members, [&](int node) {
           return std::isnan(leaders[in_last_row(node)]);
         })) {
-      metrics.append("trace/step", static_cast<double>(step));
-      metrics.append("trace/stage", transfer.stage);
-      metrics.append("trace/pattern", static_cast<int>(transfer.pattern));
-      metrics.append("trace/overlap", static_cast<double>(transfer.overlap));
-      leaders.resize(leaders.size() + metrics.nodes, NAN);
-      bytes.resize(leaders.size(), 0);
+      const size_t row = metrics.add_row("trace", step);
+      metrics.set("trace/stage", row, {static_cast<double>(transfer.stage)});
+      metrics.set("trace/pattern", row, {static_cast<double>(static_cast<int>(transfer.pattern))});
+      metrics.set("trace/overlap", row, {static_cast<double>(transfer.overlap)});
+      metrics.set("trace/bytes", row, std::vector<double>(metrics.nodes));
     }
     for (size_t i = 0; i < transfer.members.size(); ++i) {
       leaders[in_last_row(transfer.members[i])] = transfer.leader;

@@ -26,6 +26,7 @@ class Clock {
  public:
   explicit Clock(const Network& network) : network_(&network), nodes_(network.nodes()) {}
 
+  int nodes() const { return network_->nodes(); }
   int64_t steps() const { return steps_; }
   const TimeSpent& spent(int node) const { return nodes_[node].spent; }
   int64_t latest_ns() const;

@@ -21,6 +21,16 @@ class OptimizerStage final : public Stage {
   std::unique_ptr<Optimizer> optimizer_;
 };
 
+void require_free_name(const SeriesInfo& series) {
+  static const std::set<std::string> groups{"data",        "trace",   "merge", "train", "eval",
+                                            "correlation", "comm",    "time",  "ranks", "config",
+                                            "inputs",      "effects", "links"};
+  static const std::set<std::string> axes{"", "step", "node", "other_node"};
+  if (groups.contains(series.stage) || axes.contains(series.name) ||
+      series.name.find('/') != std::string::npos)
+    throw InputError("metrics.h5 has no room for the series ", series.path(), "; rename it or its stage");
+}
+
 class StageSetup final : public Setup {
  public:
   StageSetup(const std::string& stage, Section options, StageContext& context, NodeState& state)
@@ -57,7 +67,7 @@ class StageSetup final : public Setup {
     auto& all = context_->series;
     const auto is_this = [&](const SeriesInfo& info) { return info.stage == stage_ && info.name == name; };
     const auto index = static_cast<size_t>(std::ranges::find_if(all, is_this) - all.begin());
-    if (index == all.size()) all.push_back({stage_, name, type, description});
+    if (index == all.size()) require_free_name(all.emplace_back(SeriesInfo{stage_, name, type, description}));
     return {index};
   }
 

@@ -20,6 +20,8 @@ struct SeriesInfo {
   std::string name;
   SeriesType type;
   std::string description;
+
+  std::string path() const { return stage + "/" + name; }
 };
 
 /// What all of a rank's stages are built from, and what they declare between them.

@@ -13,6 +13,7 @@ struct ModelLayout {
   Layout counters;    ///< and those of integers
 
   int64_t buffer_bytes() const { return 4 * statistics.size() + 8 * counters.size(); }
+  int64_t bytes() const { return 4 * params.size() + buffer_bytes(); }
 };
 
 /// All that makes one model differ from another, as flat tensors of float32, float32 and int64.

@@ -64,17 +64,17 @@ auto on_ranks_of(const StudyRun& run, const World& world, const Work& work) {
   }
 }
 
-ExitCode train_run(const StudyRun& run, TrainMode mode, const World& world, Log& log) {
+RunResult train_run(const StudyRun& run, TrainMode mode, const World& world, Log& log) {
   try {
     return on_ranks_of(run, world, [&](const World& part) { return train(run.config, mode, part, log); });
   } catch (const SharedError& error) {
     if (error.code() != ExitCode::diverged) throw;
     log.warn(error.what());
-    return ExitCode::diverged;
+    return {ExitCode::diverged};
   }
 }
 
-// run.stop-after ends one run, where a signal or a time limit ends them all.
+// Whether an earlier start of this job left the run at run.stop-after.
 bool rests_at_stop_after(const StudyRun& run, const World& world) {
   const auto rests = [&] {
     if (status_of(run) != "stopped") return false;
@@ -127,11 +127,12 @@ ExitCode sweep(const StudyFile& study, const std::optional<std::string>& only, T
     log.line(concat("\nRun ", number, ": ", run.name));
     // Only the user's own command takes a run beyond run.stop-after.
     const bool rests = is_requeued() && rests_at_stop_after(run, world);
-    const ExitCode end = rests ? ExitCode::stopped : train_run(run, mode, world, log);
-    if (end == ExitCode::diverged) diverged.push_back(run.name);
-    if (end != ExitCode::stopped) continue;
-    outcome = end;
-    if (!rests_at_stop_after(run, world)) break;
+    const RunResult end =
+        rests ? RunResult{ExitCode::stopped, stop_after_reason} : train_run(run, mode, world, log);
+    if (end.code == ExitCode::diverged) diverged.push_back(run.name);
+    if (end.code != ExitCode::stopped) continue;
+    outcome = end.code;
+    if (end.stop_reason != stop_after_reason) break;  // a signal or a time limit ends them all
   }
   if (world.is_root()) log.line(concat("\nThe runs in ", study.out.string(), ":\n", listing(runs)));
   world.barrier();

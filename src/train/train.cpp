@@ -1,7 +1,6 @@
 #include "train/train.hpp"
 
 #include <ATen/Parallel.h>
-#include <torch/version.h>
 
 #include <algorithm>
 
@@ -11,7 +10,7 @@
 #include "folder/run_folder.hpp"
 #include "launch/micro_batch.hpp"
 #include "measure/summary.hpp"
-#include "skerry/version.hpp"
+#include "train/description.hpp"
 #include "train/trainer.hpp"
 
 namespace skerry {
@@ -41,9 +40,7 @@ EarlierStart describe_earlier_start(const RunSpec& spec, const Hardware& hardwar
                                     Log& log) {
   require_same_run(spec, resolved_options(spec, hardware), metrics);
   const std::string status = metrics.attributes["status"];
-  const std::map<std::string, std::string> platform{
-      {"processor", hardware.processor}, {"skerry_version", version}, {"libtorch_version", TORCH_VERSION}};
-  for (const auto& [name, now] : platform) {
+  for (const auto& [name, now] : describe_platform(hardware)) {
     if (status == "finished" || metrics.attributes[name] == now) continue;
     log.warn(concat("the ", name, " was ", metrics.attributes[name], " and is now ", now,
                     ", so the last bits may differ from an unbroken run's"));
@@ -100,7 +97,7 @@ void require_shared_folder(const RunSpec& spec, const World& world) {
   }
 }
 
-ExitCode run(const RunSpec& spec, const Hardware& hardware, TrainMode mode, const World& world, Log& log) {
+RunResult run(const RunSpec& spec, const Hardware& hardware, TrainMode mode, const World& world, Log& log) {
   const fs::path& out = spec.settings.run.out;
   std::optional<RunFolder> folder;
   require_inputs_elsewhere(spec);
@@ -110,7 +107,7 @@ ExitCode run(const RunSpec& spec, const Hardware& hardware, TrainMode mode, cons
   if (earlier.status == "finished") {
     if (!fs::exists(out / model_file)) log.warn(concat(out / model_file, " is missing"));
     log.line(concat("The run in ", out.string(), " has already finished. To train again, add --overwrite."));
-    return ExitCode::finished;
+    return {};
   }
   if (earlier.status == "diverged") {
     throw SharedError(ExitCode::diverged, "the run in ", out.string(),
@@ -122,14 +119,15 @@ ExitCode run(const RunSpec& spec, const Hardware& hardware, TrainMode mode, cons
   world.barrier();
   ModelState initial = spec.model.initial_state();
   const Launch launch = settle_micro_batch(planned, spec, initial, world, earlier.rounding);
-  Fleet fleet(spec, launch, std::exchange(initial, {}), world);
-  Recorder recorder(spec, launch, world);
+  Collectives collectives(world, {spec.settings.run.exact, spec.settings.run.cuda_aware});
+  Fleet fleet(spec, launch, std::exchange(initial, {}), collectives);
+  const Metrics description = describe_run(spec, launch, world);
 
   world.barrier();
   log.line(opening_summary(spec, launch, world));
   if (folder && earlier.status.empty()) folder->clear();
-  if (folder) folder->write_config(recorder.metrics().config);
-  Trainer trainer(spec, launch, world, fleet, recorder, log);
+  if (folder) folder->write_config(description.config);
+  Trainer trainer(spec, launch, fleet, collectives, folder ? &*folder : nullptr, description, log);
   if (!earlier.status.empty() && trainer.step() == 0)
     log.line("The earlier start left no checkpoint to resume from, so this one begins at step 0");
   return trainer.run();
@@ -137,8 +135,8 @@ ExitCode run(const RunSpec& spec, const Hardware& hardware, TrainMode mode, cons
 
 }  // namespace
 
-ExitCode train(const Config& config, TrainMode mode, const World& world, Log& log) {
-  ExitCode outcome = ExitCode::finished;
+RunResult train(const Config& config, TrainMode mode, const World& world, Log& log) {
+  RunResult outcome;
   with_spec(config, world, [&](const RunSpec& spec, const Hardware& hardware) {
     for (const std::string& warning : spec.warnings) log.warn(warning);
     for (const std::string& warning : hardware_warnings(spec, hardware)) log.warn(warning);

@@ -3,6 +3,7 @@
 #include "base/config.hpp"
 #include "base/log.hpp"
 #include "comm/world.hpp"
+#include "train/run_result.hpp"
 
 namespace skerry {
 
@@ -10,7 +11,7 @@ enum class TrainMode : uint8_t { resume, overwrite, dry_run };
 
 /// One run, from its options to its results. All ranks call this. Returns finished or stopped, and throws
 /// SharedError for any other end. Nothing on disk is changed until all input has been checked.
-ExitCode train(const Config& config, TrainMode mode, const World& world, Log& log);
+RunResult train(const Config& config, TrainMode mode, const World& world, Log& log);
 
 /// Throws the SharedError that train would for bad options, a lack of memory or other files in run.out. It
 /// allocates no model and changes nothing.

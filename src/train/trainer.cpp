@@ -4,15 +4,12 @@
 #include <cmath>
 
 #include "base/slurm.hpp"
-#include "folder/run_folder.hpp"
 #include "kernels/attention_backend.hpp"
 #include "measure/summary.hpp"
+#include "train/description.hpp"
 
 namespace skerry {
 namespace {
-
-constexpr int64_t most_steps_between_meetings = 1000;
-constexpr const char* model_format_version = "1";
 
 template <class... Parts>
 SharedError divergence(int64_t step, const Parts&... parts) {
@@ -22,109 +19,123 @@ SharedError divergence(int64_t step, const Parts&... parts) {
 
 }  // namespace
 
-Trainer::Trainer(const RunSpec& spec, const Launch& launch, const World& world, Fleet& fleet,
-                 Recorder& recorder, Log& log)
+Trainer::Trainer(const RunSpec& spec, const Launch& launch, Fleet& fleet, Collectives& collectives,
+                 RunFolder* folder, Metrics description, Log& log)
     : spec_(spec),
       launch_(launch),
-      world_(world),
+      world_(collectives.world()),
       fleet_(fleet),
-      recorder_(recorder),
+      collectives_(collectives),
+      folder_(folder),
       log_(log),
-      micro_batch_(std::min(launch.micro_batch.size, spec.batches.batch())),
-      checkpoints_(spec, world, fleet, recorder),
-      stop_request_(spec.settings.checkpoint.margin_s),
-      step_(checkpoints_.restore(log)),
-      progress_(log, step_, spec.steps, spec.tokens_per_step()) {
-  fleet.resume_at(step_);
-  if (step_ == 0 || !world.is_root()) return;
-  earlier_wall_s_ = recorder.metrics().values("time/wall").back();
-  log.line(concat("Resuming from the checkpoint of step ", step_));
+      checkpoints_(spec.settings.run.out, fleet.states(), spec.settings.checkpoint.keep, world_),
+      evaluator_(spec, fleet.runner(), launch.micro_batch.size, world_),
+      position_(restore(std::move(description))),
+      pacer_(spec.settings.run, spec.settings.checkpoint, world_, step()),
+      progress_(log, step(), spec.steps, position_.totals.tokens),
+      earlier_wall_s_(position_.totals.wall_s) {}
+
+// A checkpoint stores the totals only as the last row of its metrics.
+Trainer::Position Trainer::restore(Metrics description) {
+  const int64_t step = checkpoints_.restore(description, log_);
+  fleet_.resume_at(step);
+  if (step > 0) log_.line(concat("Resuming from the checkpoint of step ", step));
+  return world_.from_root([&] {
+    const auto last = [&](const char* path) { return description.last(path).value_or(0); };
+    const Totals totals{std::llround(last("train/examples")), std::llround(last("train/tokens")),
+                        last("time/wall")};
+    const bool is_evaluated = description.last("eval/step") == static_cast<double>(step);
+    recorder_.emplace(spec_, std::move(description));
+    return Position{step, totals, is_evaluated};
+  });
 }
 
-ExitCode Trainer::run() {
-  ExitCode outcome{};
+RunResult Trainer::run() {
+  RunResult result;
   try {
-    world_.together([&] { outcome = loop(); });
+    world_.together([&] { result = loop(); });
   } catch (const SharedError& error) {
     try {
-      if (world_.is_root()) recorder_.publish(error.code() == ExitCode::diverged ? "diverged" : "stopped");
+      publish(error.code() == ExitCode::diverged ? "diverged" : "stopped");
     } catch (const Error& second) {
       log_.warn(concat("the newest metrics were not saved: ", second.what()));
     }
     throw;
   }
-  return outcome;
+  return result;
 }
 
-ExitCode Trainer::loop() {
-  if (world_.is_root()) recorder_.publish("running");
-  // At step 0, and where the last start gave this step's evaluation up.
-  const bool evaluated = world_.from_root([&] {
-    const auto& steps = recorder_.metrics().values("eval/step");
-    return !steps.empty() && steps.back() == static_cast<double>(step_);
-  });
-  if (!evaluated && !run_evaluation()) return stop(decide().stop_reason);
+RunResult Trainer::loop() {
+  publish("running");
+  if (Replicas start = replicas(); !position_.is_evaluated && !run_evaluation(start))
+    return stop(pacer_.decide(step()).stop_reason);
   wall_.restart();
   progress_.start();
 
-  while (step_ < spec_.steps) {
-    fleet_.step(++step_, micro_batch_);
+  while (step() < spec_.steps) {
+    ++position_.step;
+    fleet_.step();
     step_ends_s_.push_back(wall_.seconds());
-    if (!meeting_due()) continue;
+    if (!pacer_.meeting_due(step()) && !evaluation_due() && !correlation_due(step()) && step() < spec_.steps)
+      continue;
 
-    collect_records();
-    record_attention();
-    if (spec_.settings.eval.correlation_every.ends_at(step_)) run_correlation();
-    if (run_evaluation() && step_ == spec_.steps) break;
-    const Decision decision = decide();
+    if (meet() && step() == spec_.steps) break;
+    const Pacer::Decision decision = pacer_.decide(step());
     if (decision.save || !decision.stop_reason.empty()) save();
     if (!decision.stop_reason.empty()) return stop(decision.stop_reason);
-    if (world_.is_root()) recorder_.publish_if_due();
+    if (folder_ != nullptr && folder_->is_time_to_publish()) publish("running");
   }
   finish();
-  return ExitCode::finished;
+  return {};
 }
 
 bool Trainer::evaluation_due() const {
   return spec_.eval_examples > 0 &&
-         (step_ == 0 || step_ == spec_.steps || spec_.settings.eval.every.ends_at(step_));
+         (step() == 0 || step() == spec_.steps || spec_.settings.eval.every.ends_at(step()));
 }
 
-bool Trainer::meeting_due() const {
-  const Settings& settings = spec_.settings;
-  const Interval& interval = settings.run.meet_every;
-  return (interval.steps > 0 ? is_due(interval.steps)
-                             : std::ssize(step_ends_s_) >= steps_between_meetings_) ||
-         step_ == spec_.steps || step_ == settings.run.stop_after || evaluation_due() ||
-         settings.eval.correlation_every.ends_at(step_) || is_due(settings.checkpoint.every.steps);
+// Returns false if an evaluation was given up.
+bool Trainer::meet() {
+  const std::vector<StepEvent> events = fleet_.meet();
+  record_steps(events);
+  record_attention();
+  Replicas now = replicas();
+  if (correlation_due(step())) {
+    const Correlation correlation = now.correlation();
+    if (recorder_) recorder_->add_correlation(step(), correlation);
+  }
+  return run_evaluation(now);
 }
 
-void Trainer::collect_records() {
-  const auto records = fleet_.meet();
+void Trainer::record_steps(const std::vector<StepEvent>& events) {
   step_ends_s_.back() = wall_.seconds();  // only now is it certain that every device has got there
+  Totals& totals = position_.totals;
   double loss_sum = 0;
-  double losses = 0;
-  for (size_t i = 0; i < step_ends_s_.size(); ++i) {
-    const int64_t step = step_ - static_cast<int64_t>(step_ends_s_.size() - 1 - i);
-    std::vector<const StepRecord*> by_node;
-    by_node.reserve(records.size());
-    for (const auto& node : records) by_node.push_back(&node[i]);
-    if (world_.is_root()) recorder_.add_step(step, by_node, earlier_wall_s_ + step_ends_s_[i]);
-    for (size_t node = 0; node < by_node.size(); ++node) {
-      if (!by_node[node]->live) continue;
-      const double loss = by_node[node]->loss;
-      if (!std::isfinite(loss)) throw divergence(step, "the loss of node ", node, " is ", std::abs(loss));
+  int64_t batches = 0;
+  for (size_t i = 0; i < events.size(); ++i) {
+    const StepEvent& event = events[i];
+    totals.examples += std::ranges::count(event.live, true) * spec_.batches.batch();
+    totals.tokens = totals.examples * spec_.batches.shape().tokens;
+    totals.wall_s = earlier_wall_s_ + step_ends_s_[i];
+    if (recorder_) recorder_->add_step(event, totals);
+    for (int node = 0; node < spec_.nodes; ++node) {
+      if (!event.live[node]) continue;
+      const double loss = event.losses[node];
+      if (!std::isfinite(loss))
+        throw divergence(event.step, "the loss of node ", node, " is ", std::abs(loss));
       loss_sum += loss;
-      ++losses;
+      ++batches;
     }
   }
-  progress_.show_step(step_, loss_sum / losses);
+  step_ends_s_.clear();
+  progress_.show_step(step(), loss_sum / static_cast<double>(batches), totals.tokens);
 }
 
 void Trainer::record_attention() {
   const std::optional<std::string>& backend = fleet_.attention();
-  if (!backend || !recorder_.set_attention(*backend) || backend->find(slow_attention) == std::string::npos)
-    return;
+  if (!recorder_ || !backend || std::exchange(has_recorded_attention_, true)) return;
+  recorder_->set_attribute("attention", *backend);
+  if (backend->find(slow_attention) == std::string::npos) return;
   log_.warn(concat(
       "attention runs on LibTorch's math backend, which builds the whole matrix of weights and is slow; ",
       launch_.hardware.device.is_cpu()
@@ -132,105 +143,67 @@ void Trainer::record_attention() {
           : "on a GPU, set run.precision to bf16, and make the size of a head a multiple of 8"));
 }
 
-// Any rank may have been signalled. Rank 0's clock decides the rest.
-Trainer::Decision Trainer::decide() {
-  const CheckpointSettings& checkpoint = spec_.settings.checkpoint;
-  const double interval_s = since_meeting_.seconds();
-  const double affordable =
-      spec_.settings.run.meet_every.seconds / interval_s * static_cast<double>(step_ends_s_.size());
-  const int64_t pace = std::clamp<int64_t>(
-      std::llround(affordable), 1, std::min(2 * steps_between_meetings_, most_steps_between_meetings));
-  const bool time_to_save = checkpoint.every.seconds > 0 && since_save_.seconds() >= checkpoint.every.seconds;
-  const std::string reason = step_ == spec_.settings.run.stop_after && !step_ends_s_.empty()
-                                 ? "run.stop-after"
-                                 : stop_request_.reason(interval_s + 2 * save_cost_s_);
-  const std::vector<Decision> proposals = world_.all_gather(Decision{reason, time_to_save, pace});
-
-  Decision decision = proposals.front();
-  for (const Decision& proposal : proposals) {
-    if (decision.stop_reason.empty()) decision.stop_reason = proposal.stop_reason;
-  }
-  steps_between_meetings_ = decision.steps_to_next_meeting;
-  decision.save = decision.save || is_due(checkpoint.every.steps);
-  step_ends_s_.clear();
-  since_meeting_.restart();
-  return decision;
-}
-
-void Trainer::require_finite_weights() const {
-  if (const auto node = fleet_.broken_node())
-    throw divergence(step_, "the weights of node ", *node, " are not finite");
-}
-
 // Returns false if it was given up: a long evaluation must not keep the run from saving in time.
-bool Trainer::run_evaluation() {
+bool Trainer::run_evaluation(Replicas& replicas) {
   if (!evaluation_due()) return true;
   const Stopwatch stopwatch;
-  const auto result = evaluate(spec_, world_, fleet_, micro_batch_, [&] {
-    return stopwatch.seconds() > 1 && !stop_request_.reason(2 * save_cost_s_).empty();
-  });
+  const auto result =
+      evaluator_.evaluate(replicas, [&] { return stopwatch.seconds() > 1 && pacer_.is_asked_to_stop(); });
   if (!result) return false;
-  if (world_.is_root()) recorder_.add_evaluation(step_, *result);
-  if (step_ > 0) record_merge();
+  if (recorder_) recorder_->add_evaluation(step(), *result);
+  if (step() > 0) record_merge(replicas);
   const bool local_is_finite = !result->local || std::isfinite(result->local->loss);
   if (!std::isfinite(result->global.loss) || !local_is_finite) {
     require_finite_weights();
-    throw divergence(step_, "the validation loss of ", local_is_finite ? "the nodes' mean" : "node 0",
+    throw divergence(step(), "the validation loss of ", local_is_finite ? "the nodes' mean" : "node 0",
                      " is not finite");
   }
-  progress_.show_evaluation(step_, *result);
+  progress_.show_evaluation(step(), *result);
   return true;
 }
 
 // On a real network, the averaged model exists only once the replicas have been merged.
-void Trainer::record_merge() {
-  const bool replicas_agree = fleet_.common_model().has_value();
-  const int64_t bytes = 4 * spec_.model.layout().size() + spec_.model.layouts().buffer_bytes();
-  if (world_.is_root()) recorder_.add_merge(step_, replicas_agree ? 0 : bytes);
+void Trainer::record_merge(Replicas& replicas) {
+  const int64_t bytes = replicas.agree() ? 0 : spec_.model.layouts().bytes();
+  if (recorder_) recorder_->add_merge(step(), bytes);
 }
 
-ExitCode Trainer::stop(const std::string& reason) {
-  if (world_.is_root()) {
-    recorder_.publish("stopped");
-    leave_stop_note(reason);
-  }
-  log_.line(concat("Stopped after step ", step_, step_ > 0 ? " with a checkpoint" : "", " (", reason,
-                   "). Run the same command, less any --overwrite, to resume."));
-  return ExitCode::stopped;
+void Trainer::require_finite_weights() const {
+  if (const auto node = replicas().broken_node())
+    throw divergence(step(), "the weights of node ", *node, " are not finite");
 }
 
-void Trainer::run_correlation() {
-  const std::vector<int> live = fleet_.membership().live_nodes();
-  const auto common = fleet_.common_model();
-  const Correlation result =
-      common ? correlate_equals(common->params, live, spec_.nodes)
-             : correlate(fleet_.collectives(), launch_.placement, fleet_.own_params(), live);
-  if (world_.is_root()) recorder_.add_correlation(step_, result);
+void Trainer::publish(const std::string& status) {
+  if (!recorder_) return;
+  recorder_->set_attribute("status", status);
+  folder_->publish(recorder_->metrics());
 }
 
 void Trainer::save() {
   const Stopwatch stopwatch;
   require_finite_weights();
-  checkpoints_.save(step_);
-  save_cost_s_ = stopwatch.seconds();
-  since_save_.restart();
+  checkpoints_.save(step(), recorder_ ? &recorder_->metrics() : nullptr);
+  pacer_.count_save(stopwatch.seconds());
+}
+
+RunResult Trainer::stop(const std::string& reason) {
+  publish("stopped");
+  if (world_.is_root()) leave_stop_note(reason);
+  log_.line(concat("Stopped after step ", step(), step() > 0 ? " with a checkpoint" : "", " (", reason,
+                   "). Run the same command, less any --overwrite, to resume."));
+  return {ExitCode::stopped, reason};
 }
 
 // The model comes first: "finished" promises that it is there.
 void Trainer::finish() {
   require_finite_weights();
-  if (!evaluation_due()) record_merge();
-  const ModelState mean = fleet_.mean_model();
-  if (!world_.is_root()) return;
-  Metadata metadata{{"format", "pt"}, {"format_version", model_format_version}};
-  metadata.insert(spec_.batches.data().notes.begin(), spec_.batches.data().notes.end());
-  for (const Option& option : spec_.options().declared()) {
-    if (option.key.starts_with("model.") && option.files.empty() && !option.value.empty())
-      metadata[option.key] = option.value;
-  }
-  write_safetensors(spec_.settings.run.out / model_file, spec_.model.named(mean), metadata);
-  recorder_.publish("finished");
-  log_.line(closing_summary(recorder_.metrics(), spec_.settings.run.out));
+  Replicas last = replicas();
+  if (!evaluation_due()) record_merge(last);
+  const ModelState mean = last.mean();
+  if (!recorder_) return;
+  folder_->write_model(spec_.model.named(mean), describe_model(spec_));
+  publish("finished");
+  log_.line(closing_summary(recorder_->metrics(), spec_.settings.run.out));
 }
 
 }  // namespace skerry

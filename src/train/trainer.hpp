@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -7,70 +8,73 @@
 #include "base/stopwatch.hpp"
 #include "engine/fleet.hpp"
 #include "folder/checkpoints.hpp"
+#include "folder/run_folder.hpp"
 #include "measure/progress.hpp"
 #include "measure/recorder.hpp"
-#include "train/stop_request.hpp"
+#include "train/pacer.hpp"
+#include "train/run_result.hpp"
 
 namespace skerry {
 
-/// The step loop. Ranks run on by themselves and meet about twice a second, or where something is due, to
-/// collect the losses and to decide together. When they meet changes no result.
+/// The step loop. Ranks run on by themselves, and meet about twice a second or where something is due. At a
+/// meeting they record the steps since the last one, measure, and decide together whether to save or stop.
 class Trainer {
  public:
-  /// Goes on from the newest checkpoint, if there is one.
-  Trainer(const RunSpec& spec, const Launch& launch, const World& world, Fleet& fleet, Recorder& recorder,
-          Log& log);
+  /// Goes on from the newest checkpoint, if there is one. `description` is the metrics with no rows. Only
+  /// rank 0 has a folder.
+  Trainer(const RunSpec& spec, const Launch& launch, Fleet& fleet, Collectives& collectives,
+          RunFolder* folder, Metrics description, Log& log);
 
-  int64_t step() const { return step_; }
+  int64_t step() const { return position_.step; }
 
-  /// Returns finished or stopped. Throws SharedError otherwise, having kept the metrics.
-  ExitCode run();
+  /// Throws SharedError unless the run finishes or stops, having kept the metrics.
+  RunResult run();
 
  private:
-  struct Decision {
-    std::string stop_reason;
-    bool save = false;
-    int64_t steps_to_next_meeting = 1;
+  struct Position {
+    int64_t step = 0;
+    Totals totals;
+    bool is_evaluated = false;  ///< a stop may have cut this step's evaluation short
 
-    static auto fields(auto& self) {
-      return std::tie(self.stop_reason, self.save, self.steps_to_next_meeting);
-    }
+    static auto fields(auto& self) { return std::tie(self.step, self.totals, self.is_evaluated); }
   };
 
-  ExitCode loop();
-  bool is_due(int64_t every) const { return every > 0 && step_ % every == 0; }
+  Position restore(Metrics description);
+  RunResult loop();
   bool evaluation_due() const;
-  bool meeting_due() const;
-  void collect_records();
+  bool correlation_due(int64_t step) const { return spec_.settings.eval.correlation_every.ends_at(step); }
+  Replicas replicas() const {
+    return {collectives_, launch_.placement, fleet_.membership(), fleet_.models()};
+  }
+  bool meet();
+  void record_steps(const std::vector<StepEvent>& events);
   void record_attention();
-  Decision decide();
-  bool run_evaluation();
-  ExitCode stop(const std::string& reason);
-  void record_merge();
-  void run_correlation();
-  void save();
-  void finish();
+  bool run_evaluation(Replicas& replicas);
+  void record_merge(Replicas& replicas);
   void require_finite_weights() const;
+  void publish(const std::string& status);
+  void save();
+  RunResult stop(const std::string& reason);
+  void finish();
 
   const RunSpec& spec_;
   const Launch& launch_;
   const World& world_;
   Fleet& fleet_;
-  Recorder& recorder_;
+  Collectives& collectives_;
+  RunFolder* folder_;
   Log& log_;
-  int64_t micro_batch_;
   Checkpoints checkpoints_;
-  StopRequest stop_request_;
-  int64_t step_;
+  Evaluator evaluator_;
+  std::optional<Recorder> recorder_;  // on rank 0
+  Position position_;
+  Pacer pacer_;
   Progress progress_;
 
-  int64_t steps_between_meetings_ = 1;
-  std::vector<double> step_ends_s_;  // since the last meeting
-  double earlier_wall_s_ = 0;
-  double save_cost_s_ = 0;
+  bool has_recorded_attention_ = false;
+  double earlier_wall_s_;
   Stopwatch wall_;
-  Stopwatch since_meeting_;
-  Stopwatch since_save_;
+  std::vector<double> step_ends_s_;  // since the last meeting
 };
 
 }  // namespace skerry

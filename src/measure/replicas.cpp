@@ -1,0 +1,78 @@
+#include "measure/replicas.hpp"
+
+namespace skerry {
+
+Replicas::Replicas(Collectives& collectives, Placement placement, const Membership& membership,
+                   std::vector<ModelState> own)
+    : collectives_(&collectives),
+      placement_(placement),
+      membership_(&membership),
+      own_(std::move(own)),
+      first_node_(placement.first_node(collectives.world().rank())) {}
+
+ModelState Replicas::mean() {
+  const auto count = static_cast<int>(membership_->live_nodes().size());
+  const auto reduce = [&](Tensor ModelState::* field, int divisor) {
+    std::vector<Tensor> parts;
+    for (int i = 0; i < std::ssize(own_); ++i) {
+      const Tensor& part = own_[i].*field;
+      if (is_live(first_node_ + i))
+        parts.push_back(field == &ModelState::statistics ? part.nan_to_num(0, 0, 0) : part);
+    }
+    Tensor total = at::empty_like(own_.front().*field);
+    if (total.numel() > 0) collectives_->sum(parts, count, divisor, total);
+    return total;
+  };
+  // An infinite entry, as in a mask, stays as it is.
+  const Tensor& statistics = own_.front().statistics;
+  return {reduce(&ModelState::params, count),
+          at::where(statistics.isinf(), statistics, reduce(&ModelState::statistics, count)),
+          reduce(&ModelState::counters, 1).div_(count, "floor")};
+}
+
+const ModelState& Replicas::first_live() {
+  if (first_live_) return *first_live_;
+  const int node = membership_->live_nodes().front();
+  const int host = placement_.rank_of(node);
+  const bool is_here = host == collectives_->world().rank();
+  ModelState model = own_[is_here ? node - first_node_ : 0];
+  for (Tensor* flat : {&model.params, &model.statistics, &model.counters}) {
+    if (flat->numel() == 0) continue;
+    if (!is_here) *flat = at::empty_like(*flat);
+    collectives_->broadcast(*flat, host);
+  }
+  return first_live_.emplace(model);
+}
+
+bool Replicas::agree() {
+  if (agree_) return *agree_;
+  const ModelState& first = first_live();
+  bool all_here = true;
+  for (int i = 0; i < std::ssize(own_); ++i)
+    all_here = all_here && (!is_live(first_node_ + i) || own_[i] == first);
+  return agree_.emplace(collectives_->world().all(all_here));
+}
+
+Correlation Replicas::correlation() {
+  const std::vector<int> live = membership_->live_nodes();
+  if (agree()) return correlate_equals(first_live().params, live, placement_.nodes());
+  std::vector<Tensor> params;
+  params.reserve(own_.size());
+  for (const ModelState& model : own_) params.push_back(model.params);
+  return correlate(*collectives_, placement_, params, live);
+}
+
+std::optional<int> Replicas::broken_node() const {
+  std::optional<int> own;
+  for (int i = 0; i < std::ssize(own_) && !own; ++i) {
+    if (!is_live(first_node_ + i)) continue;
+    const auto [low, high] = at::aminmax(own_[i].params);
+    if (!(low.isfinite() & high.isfinite()).item<bool>()) own = first_node_ + i;
+  }
+  for (const std::optional<int>& node : collectives_->world().all_gather(own)) {
+    if (node) return node;
+  }
+  return std::nullopt;
+}
+
+}  // namespace skerry

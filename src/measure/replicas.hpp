@@ -1,0 +1,47 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "measure/correlation.hpp"
+#include "network/membership.hpp"
+#include "state/replica.hpp"
+
+namespace skerry {
+
+/// All nodes' models while the ranks meet. It remembers what it has fetched, so it must not outlive the
+/// meeting. All ranks make the same calls on it.
+class Replicas {
+ public:
+  /// `own` has the models of this rank's nodes.
+  Replicas(Collectives& collectives, Placement placement, const Membership& membership,
+           std::vector<ModelState> own);
+
+  bool is_live(int node) const { return membership_->live()[node]; }
+
+  /// The mean of the live nodes' weights and buffers.
+  ModelState mean();
+
+  /// The model of the lowest live node.
+  const ModelState& first_live();
+
+  /// Whether all live nodes have the same model.
+  bool agree();
+
+  /// Only rank 0 gets the result.
+  Correlation correlation();
+
+  /// The first live node that has a NaN or an infinity among its weights.
+  std::optional<int> broken_node() const;
+
+ private:
+  Collectives* collectives_;
+  Placement placement_;
+  const Membership* membership_;
+  std::vector<ModelState> own_;
+  int first_node_;
+  std::optional<ModelState> first_live_;
+  std::optional<bool> agree_;
+};
+
+}  // namespace skerry

@@ -1,0 +1,51 @@
+#include "train/description.hpp"
+
+#include <torch/version.h>
+
+#include "base/slurm.hpp"
+#include "base/strings.hpp"
+#include "base/units.hpp"
+#include "comm/mpi_session.hpp"
+#include "skerry/version.hpp"
+
+namespace skerry {
+namespace {
+
+constexpr const char* model_format_version = "1";
+
+}  // namespace
+
+std::map<std::string, std::string> describe_platform(const Hardware& hardware) {
+  return {
+      {"processor", hardware.processor}, {"skerry_version", version}, {"libtorch_version", TORCH_VERSION}};
+}
+
+Metrics describe_run(const RunSpec& spec, const Launch& launch, const World& world) {
+  const Options options = resolved_options(spec, launch);
+  Metrics metrics;
+  metrics.attributes = describe_platform(launch.hardware);
+  metrics.attributes.insert({{"status", "running"},
+                             {"mpi_version", mpi_version()},
+                             {"stages", join(spec.strategy.names())},
+                             {"step_flops", format_real(spec.step_flops)},
+                             {"slurm_job", slurm_job()}});
+  metrics.config = format_ini(options.resolved());
+  metrics.effects = format_ini(options.effects());
+  metrics.inputs = format_ini(fingerprints(spec.inputs));
+  metrics.hosts = world.hosts();
+  metrics.devices = launch.hardware.device_names;
+  metrics.nodes = spec.nodes;
+  return metrics;
+}
+
+Metadata describe_model(const RunSpec& spec) {
+  Metadata metadata{{"format", "pt"}, {"format_version", model_format_version}};
+  metadata.insert(spec.batches.data().notes.begin(), spec.batches.data().notes.end());
+  for (const Option& option : spec.options().declared()) {
+    if (option.key.starts_with("model.") && option.files.empty() && !option.value.empty())
+      metadata[option.key] = option.value;
+  }
+  return metadata;
+}
+
+}  // namespace skerry

@@ -1,0 +1,55 @@
+#include "train/pacer.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+namespace skerry {
+namespace {
+
+constexpr int64_t most_steps_between_meetings = 1000;
+
+}  // namespace
+
+Pacer::Pacer(const RunSettings& run, const CheckpointSettings& checkpoint, const World& world,
+             int64_t first_step)
+    : run_(&run),
+      save_every_(checkpoint.every),
+      world_(&world),
+      stop_request_(checkpoint.margin_s),
+      last_meeting_(first_step) {}
+
+bool Pacer::meeting_due(int64_t step) const {
+  const bool keeps_pace = run_->meet_every.steps > 0 ? run_->meet_every.ends_at(step)
+                                                     : step - last_meeting_ >= steps_between_meetings_;
+  return keeps_pace || step == run_->stop_after || save_every_.ends_at(step);
+}
+
+// Any rank may have been signalled. Rank 0's clock decides the rest.
+Pacer::Decision Pacer::decide(int64_t step) {
+  const double interval_s = since_meeting_.seconds();
+  const double affordable = run_->meet_every.seconds / interval_s * static_cast<double>(step - last_meeting_);
+  const auto most = static_cast<double>(std::min(2 * steps_between_meetings_, most_steps_between_meetings));
+  const bool is_at_stop_after = step == run_->stop_after && step > last_meeting_;
+  const std::vector<Decision> proposals = world_->all_gather(
+      Decision{.stop_reason =
+                   is_at_stop_after ? stop_after_reason : stop_request_.reason(interval_s + 2 * save_cost_s_),
+               .save = save_every_.ends_at(step) ||
+                       (save_every_.seconds > 0 && since_save_.seconds() >= save_every_.seconds),
+               .steps_to_next_meeting = std::llround(std::clamp(affordable, 1.0, most))});
+
+  Decision decision = proposals.front();
+  for (const Decision& proposal : proposals) {
+    if (decision.stop_reason.empty()) decision.stop_reason = proposal.stop_reason;
+  }
+  steps_between_meetings_ = decision.steps_to_next_meeting;
+  last_meeting_ = step;
+  since_meeting_.restart();
+  return decision;
+}
+
+void Pacer::count_save(double seconds) {
+  save_cost_s_ = seconds;
+  since_save_.restart();
+}
+
+}  // namespace skerry

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <string>
+
+#include "base/stopwatch.hpp"
+#include "comm/world.hpp"
+#include "plan/settings.hpp"
+#include "train/run_result.hpp"
+#include "train/stop_request.hpp"
+
+namespace skerry {
+
+/// Decides when the ranks meet, save and stop. These are the only decisions that depend on wall time, and
+/// they change no result.
+class Pacer {
+ public:
+  struct Decision {
+    std::string stop_reason;  ///< empty to go on
+    bool save = false;
+    int64_t steps_to_next_meeting = 1;
+
+    static auto fields(auto& self) {
+      return std::tie(self.stop_reason, self.save, self.steps_to_next_meeting);
+    }
+  };
+
+  Pacer(const RunSettings& run, const CheckpointSettings& checkpoint, const World& world, int64_t first_step);
+
+  /// Whether the ranks must meet after this step to keep the pace, to save or to stop.
+  bool meeting_due(int64_t step) const;
+
+  /// All ranks call this at the end of a meeting, and get the same answer.
+  Decision decide(int64_t step);
+
+  /// Whether this rank alone has been asked to stop.
+  bool is_asked_to_stop() const { return !stop_request_.reason(2 * save_cost_s_).empty(); }
+
+  void count_save(double seconds);
+
+ private:
+  const RunSettings* run_;
+  Interval save_every_;
+  const World* world_;
+  StopRequest stop_request_;
+  int64_t last_meeting_;
+  int64_t steps_between_meetings_ = 1;
+  double save_cost_s_ = 0;
+  Stopwatch since_meeting_;
+  Stopwatch since_save_;
+};
+
+}  // namespace skerry
