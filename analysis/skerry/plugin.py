@@ -83,6 +83,17 @@ class Setup(Options):
         """Lets --dry-run count a sync of all nodes."""
         self._live().forecast(every, bytes)
 
+    def access(
+        self,
+        *,
+        reads_grads: bool = False,
+        writes_grads: bool = False,
+        writes_params: bool = False,
+        syncs: bool = True,
+    ) -> None:
+        """Says what step() touches, so that Skerry can warn of a list of stages that cannot work."""
+        self._live().access(reads_grads, writes_grads, writes_params, syncs)
+
     def replicate_gradients(self) -> None:
         """Says that all nodes leave this stage with the same gradients."""
         self._live().replicate_gradients()

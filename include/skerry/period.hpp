@@ -28,6 +28,11 @@ class Period {
     return step > std::max<int64_t>(offset_, 0) && (step - offset_) % every_ == 0;
   }
 
+  /// The first step after `step` at which it ends.
+  int64_t next_after(int64_t step) const {
+    return offset_ + (std::max<int64_t>(step - offset_, 0) / every_ + 1) * every_;
+  }
+
   /// How often it ends in steps 1 to `steps`.
   int64_t count_until(int64_t steps) const {
     const auto periods = [&](int64_t step) { return std::max<int64_t>(step - offset_, 0) / every_; };

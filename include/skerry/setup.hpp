@@ -32,6 +32,14 @@ struct Forecast {
   std::optional<int64_t> island_size{};  ///< all nodes by default
 };
 
+/// What a stage's step() reads and writes. Every stage may read the weights.
+struct Access {
+  bool reads_grads = false;
+  bool writes_grads = false;
+  bool writes_params = false;
+  bool syncs = true;  ///< false promises that it makes no collective call
+};
+
 /// What the constructor of a stage or an optimizer works with.
 ///
 /// Constructors are also rehearsed, to list options and to estimate memory before any is taken. Tensors
@@ -68,8 +76,13 @@ class Setup {
   /// Declares the dataset <stage>/<name>. It gets a row for each step in which a node records something.
   virtual Series series(const std::string& name, SeriesType type, const std::string& description) = 0;
 
-  /// Lets --dry-run show the sync's bytes and time. A real run bills what is really sent.
+  /// Lets --dry-run show the sync's bytes and time, and tells the engine at which steps to measure the nodes
+  /// before it. A stage that announces one sync should announce all. A real run bills what is really sent.
   virtual void forecast(const Forecast& sync) = 0;
+
+  /// Lets Skerry warn of a list of stages that cannot mean what it says, such as one that clips after the
+  /// optimizer. A stage that does not call this is taken to read and write everything.
+  virtual void access(const Access& /*access*/) {}
 
   /// Says that all nodes leave this stage with the same gradients, which makes the state of the stages
   /// after it replicated.

@@ -33,9 +33,15 @@ struct Island {
   Group group;
 };
 
-/// Shuffles the live nodes, the same way on all of them, cuts them into islands of `size` with a smaller
-/// last one, and returns this node's.
+/// Shuffles the nodes, and cuts them into islands of `size` with a smaller last one. Each island is
+/// ascending.
+std::vector<std::vector<int>> cut_islands(const std::vector<int>& nodes, int64_t size, const Key& key);
+
+/// Cuts the live nodes into islands, the same way on all of them, and returns this node's.
 Island draw_island(Node& node, int64_t size);
+
+/// The purpose of the shared key that draw_island() uses.
+inline constexpr const char* islands_purpose = "islands";
 
 using StageFactory = std::function<std::unique_ptr<Stage>(Setup&)>;
 Registry<StageFactory>& stages();

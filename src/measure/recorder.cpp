@@ -71,7 +71,9 @@ Recorder::Recorder(const RunSpec& spec, Metrics metrics)
     fill(metrics_, data_fields, metrics_.add_row("data", 0), spec.batches);
 
   metrics_.declare("comm/bytes", Type::int64, 1, "bytes given to collectives");
-  for (const auto& [stage, forecast] : spec.strategy.forecasts) declare_stage_bytes(stage);
+  for (const StageSpec& stage : spec.strategy.stages) {
+    if (!stage.syncs.empty()) declare_stage_bytes(stage.name);
+  }
   if (spec.settings.failures.any()) declare_stage_bytes(stage_names_.back());
   declare_trace(metrics_);
   for (const SeriesInfo& series : series_) {

@@ -59,8 +59,8 @@ std::string opening_summary(const RunSpec& spec, const Launch& launch, const Wor
        format_count(spec.eval_examples), " of ", format_count(spec.batches.val_examples()));
   line("batch", spec.batches.batch(), " per node, micro-batch ", micro_batch, "; ",
        format_count(spec.tokens_per_step()), " tokens per step");
-  line("length", counted(spec.steps, "step"), ", ", counted(spec.steps * spec.tokens_per_step(), "token"),
-       ", ", format_fixed(epochs, 2), " epochs");
+  line("length", counted(spec.steps, "step"), ", ", spec.settings.failures.any() ? "with no failures " : "",
+       counted(spec.steps * spec.tokens_per_step(), "token"), ", ", format_fixed(epochs, 2), " epochs");
   line("memory", "at least ", format_bytes(memory.total_bytes()), " of the ",
        format_bytes(memory.available_bytes), " free on ", hardware.device, " of ", world.hosts().front());
   return concat(text, describe_forecast(spec), "  output    ", spec.settings.run.out.string());
@@ -92,9 +92,10 @@ std::string closing_summary(const Metrics& metrics, const std::filesystem::path&
                             " tokens/s\n", "  training loss    ",
                             format_fixed(mean_of_last_row(metrics, "train/loss"), 4), " in the last step\n");
   if (!metrics.values("eval/step").empty()) {
-    text +=
-        concat("  validation loss  ", format_fixed(metrics.values("eval/global_loss").back(), 4),
-               " averaged model, ", format_fixed(metrics.values("eval/local_loss").back(), 4), " node 0\n");
+    const double local = metrics.values("eval/local_loss").back();
+    text += concat("  validation loss  ", format_fixed(metrics.values("eval/global_loss").back(), 4),
+                   " averaged model, ",
+                   std::isnan(local) ? "node 0 is absent\n" : format_fixed(local, 4) + " node 0\n");
   }
   return concat(text, "  communicated     ",
                 format_bytes(std::reduce(bytes.begin(), bytes.end()) / metrics.nodes), " per node\n",

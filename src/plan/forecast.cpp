@@ -10,22 +10,25 @@
 namespace skerry {
 namespace {
 
-int64_t bytes_of(const Forecast& forecast, const RunSpec& spec) {
-  return forecast.billing.bytes.value_or(4 * spec.model.layout().size()) +
-         spec.model.layouts().buffer_bytes();
+int64_t bytes_of(const Forecast& sync, const RunSpec& spec) {
+  return sync.billing.bytes.value_or(4 * spec.model.layout().size());
 }
 
-void add_transfers(const Forecast& forecast, const RunSpec& spec, int64_t step,
-                   std::vector<Transfer>& transfers) {
-  const int size = static_cast<int>(std::min<int64_t>(forecast.island_size.value_or(spec.nodes), spec.nodes));
-  const std::vector<int> order = spec.key("forecast").fold(step).shuffled(spec.nodes);
-  for (int first = 0; first < spec.nodes; first += size) {
-    std::vector<int> members(order.begin() + first, order.begin() + std::min(first + size, spec.nodes));
-    std::ranges::sort(members);
-    transfers.push_back({.pattern = forecast.billing.as_gather ? Pattern::all_gather : Pattern::all_reduce,
-                         .overlap = forecast.billing.overlap,
-                         .members = members,
-                         .bytes = {bytes_of(forecast, spec)}});
+// What a stage's announced syncs would bill in a step. The islands are the ones that the run will draw.
+void add_transfers(const RunSpec& spec, int stage, const std::vector<Forecast>& syncs, int64_t step,
+                   const std::vector<int>& live, std::vector<Transfer>& transfers) {
+  int64_t buffer_bytes = spec.model.layouts().buffer_bytes();  // they ride along with a stage's first message
+  for (const Forecast& sync : syncs) {
+    if (!sync.at.ends_at(step) || sync.billing.bytes == 0) continue;
+    const int64_t bytes = bytes_of(sync, spec) + std::exchange(buffer_bytes, 0);
+    const auto groups =
+        sync.island_size ? cut_islands(live, *sync.island_size, spec.stage_key(stage, islands_purpose, step))
+                         : std::vector<std::vector<int>>{live};
+    for (const std::vector<int>& members : groups) {
+      const Pattern pattern = sync.billing.as_gather ? Pattern::all_gather : Pattern::all_reduce;
+      if (members.size() > 1)
+        transfers.push_back({stage, pattern, sync.billing.overlap, members.front(), members, {bytes}});
+    }
   }
 }
 
@@ -34,15 +37,25 @@ struct Times {
   double computing_ns = 0;  // of the mean node
 };
 
-Times simulate(const RunSpec& spec, const std::vector<Forecast>& forecasts, int64_t steps) {
+// Gives the run's own clock the steps that the run would give it. Without `membership`, no node fails.
+Times simulate(const RunSpec& spec, const std::vector<StageSpec>& stages, int64_t steps,
+               std::optional<Membership> membership = {}) {
+  const bool has_failures = membership.has_value();
+  if (!has_failures) membership = spec.membership;
+  const int64_t fetched_bytes = spec.model.layouts().bytes() + spec.strategy.replicated_bytes;
   Clock clock(spec.network);
-  const std::vector<bool> live(spec.nodes, true);
   for (int64_t step = 1; step <= steps; ++step) {
+    if (has_failures) membership->advance_to(step);
     std::vector<Transfer> transfers;
-    for (const Forecast& forecast : forecasts) {
-      if (forecast.at.ends_at(step)) add_transfers(forecast, spec, step, transfers);
-    }
-    clock.add_step(live, transfers);
+    if (const std::vector<int> fetchers = membership->fetchers(); !fetchers.empty())
+      transfers.push_back({.pattern = Pattern::fetch,
+                           .leader = membership->source(),
+                           .members = fetchers,
+                           .bytes = {fetched_bytes}});
+    const std::vector<int> live = membership->live_nodes();
+    for (int stage = 0; stage < std::ssize(stages); ++stage)
+      add_transfers(spec, stage, stages[stage].syncs, step, live, transfers);
+    clock.add_step(membership->live(), transfers);
   }
   Times times{static_cast<double>(clock.latest_ns())};
   for (int node = 0; node < spec.nodes; ++node)
@@ -50,41 +63,53 @@ Times simulate(const RunSpec& spec, const std::vector<Forecast>& forecasts, int6
   return times;
 }
 
-// A long run would take too long to simulate. It gets its computing, and what each sync adds by itself.
-Times estimate(const RunSpec& spec) {
-  std::vector<Forecast> forecasts;
-  forecasts.reserve(spec.strategy.forecasts.size());
-  for (const auto& [stage, forecast] : spec.strategy.forecasts) forecasts.push_back(forecast);
-  const int64_t affordable = std::max(200, 200'000 / spec.nodes);
-  if (spec.steps <= affordable) return simulate(spec, forecasts, spec.steps);
-
-  const Times sample = simulate(spec, {}, affordable);
-  const double scale = static_cast<double>(spec.steps) / static_cast<double>(affordable);
+// For a run that would take too long to simulate: its computing, and what each sync adds by itself.
+Times extrapolate(const RunSpec& spec, int64_t sample_steps) {
+  const Times sample = simulate(spec, {}, sample_steps);
+  const double scale = static_cast<double>(spec.steps) / static_cast<double>(sample_steps);
   Times times{scale * sample.latest_ns, scale * sample.computing_ns};
-  for (Forecast& forecast : forecasts) {
-    const auto count =
-        static_cast<double>(std::exchange(forecast.at, Period::once(1)).count_until(spec.steps));
-    const int64_t steps = 1 + std::min(forecast.billing.overlap, spec.steps);
-    times.latest_ns +=
-        count * (simulate(spec, {forecast}, steps).latest_ns - simulate(spec, {}, steps).latest_ns);
+  for (const StageSpec& stage : spec.strategy.stages) {
+    for (Forecast sync : stage.syncs) {
+      const auto count = static_cast<double>(std::exchange(sync.at, Period::once(1)).count_until(spec.steps));
+      const int64_t steps = 1 + std::min(sync.billing.overlap, spec.steps);
+      const Times alone = simulate(spec, {{stage.name, {}, {sync}}}, steps);
+      times.latest_ns += count * (alone.latest_ns - simulate(spec, {}, steps).latest_ns);
+    }
   }
   return times;
 }
 
 }  // namespace
 
+RunForecast forecast_run(const RunSpec& spec) {
+  const int64_t affordable_steps = std::max(200, 200'000 / spec.nodes);
+  const bool is_long = spec.steps > affordable_steps;
+  const Times times = is_long ? extrapolate(spec, affordable_steps)
+                              : simulate(spec, spec.strategy.stages, spec.steps, spec.membership);
+  RunForecast forecast{times.latest_ns / 1e9, times.computing_ns / 1e9, {}};
+  if (is_long && spec.settings.failures.any()) forecast.left_out.emplace_back("failures");
+  for (const StageSpec& stage : spec.strategy.stages) {
+    if (spec.nodes > 1 && stage.syncs.empty() && !stage.is_silent())
+      forecast.left_out.push_back("any syncs of " + stage.name);
+  }
+  return forecast;
+}
+
 std::string describe_forecast(const RunSpec& spec) {
   std::vector<std::string> syncs;
-  for (const auto& [stage, forecast] : spec.strategy.forecasts) {
-    const int64_t bytes = bytes_of(forecast, spec);
-    if (spec.nodes > 1) syncs.push_back(concat(stage, " ", format_count(bytes), " bytes"));
+  for (const StageSpec& stage : spec.strategy.stages) {
+    for (const Forecast& sync : stage.syncs) {
+      const int64_t bytes = bytes_of(sync, spec) + spec.model.layouts().buffer_bytes();
+      if (spec.nodes > 1) syncs.push_back(concat(stage.name, " ", format_count(bytes), " bytes"));
+    }
   }
-  const Times times = estimate(spec);
-  return concat("  network   ", spec.network.describe(), "\n",                                          //
-                "  a sync    ", syncs.empty() ? "none is announced" : join(syncs) + " per node", "\n",  //
-                "  forecast  ", format_seconds(times.latest_ns / 1e9), " simulated, ",
-                format_fixed(100 * times.computing_ns / std::max(1.0, times.latest_ns), 1),
-                "% of it computing\n");
+  const RunForecast forecast = forecast_run(spec);
+  return concat(
+      "  network   ", spec.network.describe(), "\n",                                          //
+      "  a sync    ", syncs.empty() ? "none is announced" : join(syncs) + " per node", "\n",  //
+      "  forecast  ", format_seconds(forecast.seconds), " simulated, ",
+      format_fixed(100 * forecast.computing_s / std::max(1e-9, forecast.seconds), 1), "% of it computing",
+      forecast.left_out.empty() ? "" : "; this leaves out " + join(forecast.left_out, " and "), "\n");
 }
 
 }  // namespace skerry

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/strings.hpp"
+#include "plan/stage_warnings.hpp"
 
 namespace skerry {
 namespace {
@@ -47,7 +48,8 @@ class StageSetup final : public Setup {
   int64_t steps() const override { return context_->steps; }
   Tensor initial_params() const override { return context_->initial_params; }
   Key key(std::string_view purpose) const override { return context_->key.fold(prefix_).fold(purpose); }
-  void forecast(const Forecast& sync) override { context_->forecasts.emplace_back(stage_, sync); }
+  void forecast(const Forecast& sync) override { context_->stages[stage_].syncs.push_back(sync); }
+  void access(const Access& access) override { context_->stages[stage_].access = access; }
   void replicate_gradients() override { state_->gradients_are_replicated = true; }
   void warn(const std::string& message) override { context_->warnings.insert(message); }
 
@@ -160,28 +162,50 @@ std::vector<std::string> read_stage_names(Options& options) {
   return names;
 }
 
+bool StageSpec::may_sync_at(int64_t step) const {
+  return syncs.empty()
+             ? !is_silent()
+             : std::ranges::any_of(syncs, [&](const Forecast& sync) { return sync.at.ends_at(step); });
+}
+
+int64_t StageSpec::first_sync(int64_t step) const {
+  int64_t first = syncs.front().at.next_after(step);
+  for (const Forecast& sync : syncs) first = std::min(first, sync.at.next_after(step));
+  return first;
+}
+
 std::vector<std::string> StrategySpec::names() const {
-  std::vector<std::string> all = stage_names;
+  std::vector<std::string> all;
+  all.reserve(stages.size() + 1);
+  for (const StageSpec& stage : stages) all.push_back(stage.name);
   all.emplace_back("rejoin");
   return all;
 }
 
 StrategySpec rehearse(const std::vector<std::string>& names, StageContext& context) {
+  StrategySpec strategy;
   NodeState state(at::kMeta);
-  for (const std::string& name : names) make_stage(name, context, state);
-  return {names,
-          context.series,
-          context.forecasts,
-          state.all.bytes(),
-          context.master.bytes(),
-          {context.warnings.begin(), context.warnings.end()}};
+  for (const std::string& name : names) {
+    make_stage(name, context, state);
+    strategy.stages.push_back(context.stages.at(name));
+  }
+  strategy.series = context.series;
+  strategy.node_state_bytes = state.all.bytes();
+  for (const Tensor& tensor : state.replicated)
+    strategy.replicated_bytes += static_cast<int64_t>(tensor.nbytes());
+  strategy.master_state_bytes = context.master.bytes();
+  strategy.warnings = stage_warnings(strategy.stages, context.steps);
+  strategy.warnings.insert(strategy.warnings.end(), context.warnings.begin(), context.warnings.end());
+  return strategy;
 }
 
 std::unique_ptr<Stage> make_stage(const std::string& name, StageContext& context, NodeState& state) {
   const bool is_optimizer = optimizers().contains(name);
   StageSetup setup(name, context.options.sibling(is_optimizer ? "optim" : name), context, state);
-  if (is_optimizer) return std::make_unique<OptimizerStage>(optimizers().at(name)(setup));
-  return stages().at(name)(setup);
+  context.stages[name] = {name};
+  if (!is_optimizer) return stages().at(name)(setup);
+  setup.access({.reads_grads = true, .writes_params = true, .syncs = false});
+  return std::make_unique<OptimizerStage>(optimizers().at(name)(setup));
 }
 
 }  // namespace skerry

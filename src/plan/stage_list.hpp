@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <set>
 #include <string>
 #include <vector>
@@ -24,6 +25,22 @@ struct SeriesInfo {
   std::string path() const { return stage + "/" + name; }
 };
 
+/// What one stage has declared.
+struct StageSpec {
+  std::string name;
+  std::optional<Access> access{};
+  std::vector<Forecast> syncs{};
+
+  /// Whether it is known to turn the gradients into an update, as an optimizer does.
+  bool updates() const { return access && access->reads_grads && access->writes_params; }
+
+  bool is_silent() const { return access && !access->syncs; }
+  bool may_sync_at(int64_t step) const;
+
+  /// The first announced sync after `step`. There must be one announced.
+  int64_t first_sync(int64_t step = 0) const;
+};
+
 /// What all of a rank's stages are built from, and what they declare between them.
 struct StageContext {
   Section options;  ///< any section of the run
@@ -34,7 +51,7 @@ struct StageContext {
   NamedState master;  ///< on the meta device except on rank 0
   Key key{0};
   std::vector<SeriesInfo> series{};
-  std::vector<std::pair<std::string, Forecast>> forecasts{};  ///< by stage
+  std::map<std::string, StageSpec> stages{};
   std::set<std::string> warnings{};
   std::map<std::string, std::shared_ptr<void>> shared{};  ///< see Setup::shared()
 };
@@ -50,10 +67,10 @@ struct NodeState {
 
 /// What a list of stages has declared in a rehearsal.
 struct StrategySpec {
-  std::vector<std::string> stage_names;
+  std::vector<StageSpec> stages;
   std::vector<SeriesInfo> series;
-  std::vector<std::pair<std::string, Forecast>> forecasts;  ///< by stage
-  double node_state_bytes = 0;                              ///< beside weights and gradients
+  double node_state_bytes = 0;   ///< beside weights and gradients
+  int64_t replicated_bytes = 0;  ///< the part of that which a rejoining node fetches
   double master_state_bytes = 0;
   std::vector<std::string> warnings;
 

@@ -42,6 +42,8 @@ void bind_setup(py::module_& module) {
       .def("series", [](Setup& setup, const std::string& name,
                         const std::string& help) { return setup.series(name, SeriesType::real, help); })
       .def("replicate_gradients", &Setup::replicate_gradients)
+      .def("access", [](Setup& setup, bool reads_grads, bool writes_grads, bool writes_params,
+                        bool syncs) { setup.access({reads_grads, writes_grads, writes_params, syncs}); })
       .def("forecast",
            [](Setup& setup, int64_t every, std::optional<int64_t> bytes) {
              setup.forecast({Period(std::max<int64_t>(every, 1)), {bytes}});

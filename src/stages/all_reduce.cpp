@@ -6,6 +6,7 @@ namespace {
 class AllReduce final : public Stage {
  public:
   explicit AllReduce(Setup& setup) {
+    setup.access({.reads_grads = true, .writes_grads = true});
     setup.forecast({});
     setup.replicate_gradients();
   }

@@ -8,7 +8,9 @@ class Clip final : public Stage {
  public:
   explicit Clip(Setup& setup)
       : limit_(setup.options().sibling("optim").real("clip", 0, "largest gradient norm; 0 is off",
-                                                     Range::at_least(0))) {}
+                                                     Range::at_least(0))) {
+    setup.access({.reads_grads = true, .writes_grads = limit_ > 0, .syncs = false});
+  }
 
   void step(Node& node) override {
     const Tensor norm = node.grad_norm();

@@ -108,6 +108,7 @@ class DeMo final : public Stage {
         billing_{.bytes = 4 * top_k_.kept() + top_k_.index_bytes(), .as_gather = true},
         weight_decay_(setup.options().sibling("optim"), setup.layout(), 0),
         unsent_(setup.state("unsent")) {
+    setup.access({.reads_grads = true, .writes_params = true});
     setup.forecast({.billing = billing_});
   }
 

@@ -18,6 +18,7 @@ class DiLoCo final : public Stage {
         compressor_(setup),
         anchor_(compressor_.is_on() ? setup.state("anchor", Scope::replicated, setup.initial_params())
                                     : Tensor()) {
+    setup.access({.writes_params = true});
     setup.forecast({.at = period_, .billing = compressor_.billing()});
   }
 

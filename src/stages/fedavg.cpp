@@ -15,6 +15,7 @@ class FedAvg final : public Stage {
                                         "data weights each node by its examples") == "data"),
         examples_(setup.examples()),
         islands_(setup.series("islands", SeriesType::integer, "each node's island")) {
+    setup.access({.writes_params = true});
     setup.forecast({.at = period_, .island_size = island_size_});
   }
 

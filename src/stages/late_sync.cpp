@@ -8,11 +8,8 @@ class LateSync final : public Stage {
   explicit LateSync(Setup& setup)
       : at_(setup.options().integer("at", 81, "the update after which weights are averaged",
                                     Range::between(1, 1e15))) {
+    setup.access({.writes_params = true});
     setup.forecast({.at = Period::once(at_)});
-    if (at_ > setup.steps()) {
-      setup.warn(concat(setup.options().key("at"), " is ", at_, " but the run ends at step ", setup.steps(),
-                        ", so the nodes never sync"));
-    }
   }
 
   void step(Node& node) override {

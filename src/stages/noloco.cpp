@@ -16,6 +16,7 @@ class NoLoCo final : public Stage {
         slow_(setup.state("slow", Scope::replicated, setup.initial_params())),
         velocity_(setup.state("velocity", Scope::replicated)),
         islands_(setup.series("islands", SeriesType::integer, "each node's pair")) {
+    setup.access({.writes_params = true});
     setup.forecast({.at = period_, .island_size = island_size_});
   }
 

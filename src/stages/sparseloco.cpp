@@ -24,6 +24,7 @@ class SparseLoCo final : public Stage {
         setup.options().choice("codec", "2-bit", codecs().names(), "how the chosen values are sent");
     codec_ = codecs().at(name)(setup.options().with_defaults({{"block", concat(k_)}}));
     billing_ = {.bytes = codec_->bytes(top_k_.kept()) + top_k_.index_bytes(), .as_gather = true};
+    setup.access({.writes_params = true});
     setup.forecast({.at = period_, .billing = billing_});
   }
 

@@ -60,6 +60,7 @@ class Sparta final : public Stage {
     const int64_t size = setup.layout().size();
     const int64_t count = std::max<int64_t>(1, std::llround(fraction * static_cast<double>(size)));
     sets_ = setup.shared<IndexSets>("sets", selector, size, count, setup.key("order"));
+    setup.access({.writes_params = true});
     setup.forecast({.at = period_, .billing = {.bytes = 4 * count}});
   }
 

@@ -45,6 +45,7 @@ class StreamingDiLoCo final : public Stage {
     if (delay_ >= every)
       options.refuse("delay", concat("must be below ", options.key("every"), " (", every, "), got ", delay_));
 
+    setup.access({.writes_params = true});
     const std::vector<Selection> selections = cut_fragments(options, setup.layout());
     for (const Selection& weights : selections) {
       const int64_t number = std::ssize(fragments_);

@@ -11,6 +11,7 @@ import xarray
 from harness import (
     MODEL_BYTES,
     STRATEGIES,
+    TEST_STAGES,
     assert_close,
     assert_same_bits,
     read,
@@ -116,14 +117,22 @@ def test_the_defaults_are_a_gigabit_50_ms_and_the_models_flops():
 
 
 @pytest.mark.parametrize("kind", STRATEGIES)
-def test_a_dry_run_foretells_bytes_and_the_share_of_computing(kind):
-    options = SLOW | strategy(kind) | {"run.nodes": 4}
-    text = train("run", options, ["--dry-run"]).stdout
-    run = trained("run", options)
+def test_the_forecast_is_the_runs_own_time_with_failures_and_uneven_nodes(kind):
+    options = SLOW | strategy(kind) | {"run.nodes": 4, "network.slowdown": "1,3,1,2", "network.jitter": 0.3}
+    options["failures.script"] = "1:2-3, 2:7-"
+    done = train("run", options)
+    text, run = done.stdout.split("  output")[0], read("run")
+    assert f"forecast  {run['time/simulated'][-1]:.1f} s simulated" in text
     share = 100 * run["time/computing"][-1].mean() / run["time/simulated"][-1]
     assert f" {share:.1f}% of it computing" in text
     sizes = {int(size.replace(",", "")) for size in re.findall(r"([\d,]+) bytes", text)}
-    assert sizes == set(run["trace/bytes"].flat)
+    assert sizes == set(run["trace/bytes"][run["trace/pattern"] != 3].flat) - {0}
+
+
+def test_a_forecast_says_what_it_leaves_out():
+    options = TEST_STAGES | {"run.nodes": 2, "run.steps": "1e6", "failures.rate": 0.1}
+    text = train("run", options | {"strategy.stages": "optimizer, aside"}, ["--dry-run"]).stdout
+    assert "this leaves out failures and any syncs of aside" in text
 
 
 @pytest.mark.parametrize(

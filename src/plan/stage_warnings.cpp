@@ -1,0 +1,48 @@
+#include "plan/stage_warnings.hpp"
+
+#include <algorithm>
+#include <span>
+
+#include "base/strings.hpp"
+
+namespace skerry {
+namespace {
+
+bool may_update(const StageSpec& stage) { return !stage.access || stage.updates(); }
+
+}  // namespace
+
+std::vector<std::string> stage_warnings(const std::vector<StageSpec>& stages, int64_t steps) {
+  std::vector<std::string> warnings;
+  std::vector<std::string> updaters;
+  for (size_t i = 0; i < stages.size(); ++i) {
+    const StageSpec& stage = stages[i];
+    const bool is_too_late =
+        !updaters.empty() && std::ranges::none_of(std::span(stages).subspan(i), may_update);
+    if (is_too_late && stage.access->writes_grads) {
+      warnings.push_back(
+          concat(stage.name, " changes the gradients after ", updaters.back(),
+                 " has used them, so it has no effect on training; put it before that in strategy.stages"));
+    }
+    if (stage.updates()) updaters.push_back(stage.name);
+
+    const auto comes = [&](const Forecast& sync) { return sync.at.count_until(steps) > 0; };
+    if (!stage.syncs.empty() && std::ranges::none_of(stage.syncs, comes)) {
+      warnings.push_back(concat(stage.name, " first syncs at step ", stage.first_sync(),
+                                " but the run ends at step ", steps,
+                                ", so it will never sync; shorten its period, or lengthen the run"));
+    }
+  }
+  if (std::ranges::none_of(stages, may_update)) {
+    warnings.emplace_back(
+        "no stage updates the weights from the gradients, so the model will not learn; add optimizer to "
+        "strategy.stages");
+  }
+  if (updaters.size() > 1)
+    warnings.push_back(
+        concat(join(updaters, " and "),
+               " each update the weights from the same gradients; keep one in strategy.stages"));
+  return warnings;
+}
+
+}  // namespace skerry
