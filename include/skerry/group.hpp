@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <vector>
 
@@ -11,7 +12,8 @@ namespace skerry {
 class Channel;
 
 /// What a call would cost on a real network, where that is not what the tensor suggests. It changes
-/// comm/bytes and the simulated clock, and never a result.
+/// comm/bytes and the simulated clock. A call for which every member bills 0 bytes only measures: it takes no
+/// time, is no sync, and leaves the model's buffers alone.
 struct Billing {
   std::optional<int64_t> bytes{};  ///< in place of the tensor's size, such as after a codec
   bool as_gather = false;          ///< the messages cannot be added up on their way
@@ -23,8 +25,8 @@ struct Billing {
 
 /// Some nodes, as seen from one of them. Every member must make the same call in the same step and stage,
 /// on a tensor of the same size and type; anything else ends the run with a message that says who waits
-/// for what. A call returns when its result is there, and counts the tensor's size in comm/bytes unless the
-/// node is alone in the group.
+/// for what. A call returns when its result is there, and counts the tensor's size in comm/bytes unless it
+/// does not leave the node.
 class Group {
  public:
   /// Stages get groups from Node::world() and Node::group().
@@ -43,7 +45,7 @@ class Group {
   /// Replaces a float32 tensor with its mean over the members.
   void mean(const Tensor& values, const Billing& billing = {}) const;
 
-  /// Like mean(), but Stage::on_master() gets to change the mean before the members receive it.
+  /// Like mean(), but the stage's server gets to change the mean before the members receive it.
   void mean_via_master(const Tensor& values, const Billing& billing = {}) const;
 
   /// Replaces a tensor of any type with that of node `source`, who alone pays for it.
@@ -51,6 +53,11 @@ class Group {
 
   /// The members' tensors, of any type, stacked along a new first dimension.
   Tensor gather(const Tensor& values, const Billing& billing = {}) const;
+
+  /// combine(gather(values)), where `combine` must do the same on every member. It runs once per rank and not
+  /// once per node, and must leave its argument as it is.
+  Tensor gather_and_combine(const Tensor& values, const std::function<Tensor(const Tensor&)>& combine,
+                            const Billing& billing = {}) const;
 
  private:
   Channel* channel_;

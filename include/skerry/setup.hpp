@@ -6,10 +6,12 @@
 #include <optional>
 #include <string>
 
+#include "skerry/error.hpp"
 #include "skerry/layout.hpp"
 #include "skerry/node.hpp"
 #include "skerry/period.hpp"
 #include "skerry/section.hpp"
+#include "skerry/server.hpp"
 #include "skerry/tensor.hpp"
 
 namespace skerry {
@@ -20,7 +22,7 @@ class Optimizer;
 enum class Scope : uint8_t {
   local,       ///< each node has its own, and keeps it through an absence
   replicated,  ///< each node has a copy, which a rejoining node fetches with the weights
-  master,      ///< there is one, which only Stage::on_master() may use
+  master,      ///< there is one, which only a Server or Stage::on_master() may use
 };
 
 enum class SeriesType : uint8_t { real, integer };
@@ -30,6 +32,7 @@ struct Forecast {
   Period at{};
   Billing billing{};                     ///< the bytes default to those of the weights
   std::optional<int64_t> island_size{};  ///< all nodes by default
+  bool via_master = false;
 };
 
 /// What a stage's step() reads and writes. Every stage may read the weights.
@@ -107,7 +110,16 @@ class Setup {
     return std::static_pointer_cast<T>(find_shared(name, [&] { return std::make_shared<T>(arguments...); }));
   }
 
+  /// Gives the stage a server: one T for the whole run, made from a Setup of its own and from `arguments`.
+  template <class T, class... Arguments>
+  void serve(const Arguments&... arguments) {
+    add_server([&](Setup& own) { return std::make_unique<T>(own, arguments...); });
+  }
+
  private:
+  virtual void add_server(const std::function<std::unique_ptr<Server>(Setup&)>& /*make*/) {
+    throw RunError("this Setup cannot hold a server");
+  }
   virtual std::shared_ptr<void> find_shared(const std::string& /*name*/,
                                             const std::function<std::shared_ptr<void>()>& make) {
     return make();

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <vector>
 
 #include "skerry/group.hpp"
@@ -43,7 +44,8 @@ class TopK {
 };
 
 /// Gathers the members' entries, and returns a flat tensor of `size` in which each is averaged over the
-/// members that sent it.
-Tensor merge(const Group& group, const Sparse& own, int64_t size, const Billing& billing);
+/// members that sent it. `finish` may then change that in place. All of this is done once per rank.
+Tensor merge(const Group& group, const Sparse& own, int64_t size, const Billing& billing,
+             const std::function<void(const Tensor&)>& finish = {});
 
 }  // namespace skerry

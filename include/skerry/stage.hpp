@@ -23,8 +23,8 @@ class Stage {
 
   virtual void step(Node& node) = 0;
 
-  /// Runs once for each Group::mean_via_master() call of this stage, where the master state is. What it
-  /// leaves in `mean` is what the members receive.
+  /// The simplest server, for a stage that has no Server. It runs once for each Group::mean_via_master() call
+  /// of this stage, where the master state is. What it leaves in `mean` is what the members receive.
   virtual void on_master(const Tensor& /*mean*/, int64_t /*step*/) {}
 };
 

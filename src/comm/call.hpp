@@ -30,9 +30,10 @@ struct Call {
 /// Nodes that are waiting in the same call.
 struct Waiters {
   Call call;
-  std::vector<int> nodes;  ///< ascending
+  std::vector<int> nodes;        ///< ascending
+  std::vector<int64_t> bytes{};  ///< that each of them bills
 
-  static auto fields(auto& self) { return std::tie(self.call, self.nodes); }
+  static auto fields(auto& self) { return std::tie(self.call, self.nodes, self.bytes); }
 };
 
 /// What one rank brings to a round.

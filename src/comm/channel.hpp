@@ -1,9 +1,17 @@
 #pragma once
 
+#include <memory>
+
 #include "comm/call.hpp"
 #include "skerry/group.hpp"
 
 namespace skerry {
+
+/// What a gather gave. The members on one rank share it.
+struct Gathered {
+  Tensor table;
+  Tensor combined{};  ///< see Group::gather_and_combine()
+};
 
 /// One node's way into the rounds; a Group is this and a list of members.
 class Channel {
@@ -12,7 +20,7 @@ class Channel {
 
   /// Makes the call, whose step and stage it fills in, on flat contiguous values. Returns what a gather
   /// gives; the other operations work in place.
-  virtual Tensor call(Call call, const Tensor& values, const Billing& billing) = 0;
+  virtual std::shared_ptr<Gathered> call(Call call, const Tensor& values, const Billing& billing) = 0;
 };
 
 }  // namespace skerry

@@ -65,10 +65,18 @@ void Group::broadcast(const Tensor& values, int source, const Billing& billing) 
 }
 
 Tensor Group::gather(const Tensor& values, const Billing& billing) const {
+  return gather_and_combine(values, [](const Tensor& table) { return table; }, billing);
+}
+
+Tensor Group::gather_and_combine(const Tensor& values, const std::function<Tensor(const Tensor&)>& combine,
+                                 const Billing& billing) const {
   std::vector<int64_t> shape = values.sizes().vec();
   shape.insert(shape.begin(), size());
   const Call call = call_for(Operation::gather, values, members_);
-  return channel_->call(call, values.contiguous().view(-1), billing).view(shape);
+  const std::shared_ptr<Gathered> shared = channel_->call(call, values.contiguous().view(-1), billing);
+  if (!shared->combined.defined()) shared->combined = combine(shared->table.view(shape));
+  // A member may change its result, so all but the last to go on get a copy.
+  return shared.use_count() == 1 ? shared->combined : shared->combined.clone();
 }
 
 }  // namespace skerry

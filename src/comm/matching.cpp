@@ -47,9 +47,9 @@ std::vector<Call> ready_calls(const std::vector<Report>& reports,
                               const std::vector<std::string>& stage_names) {
   Waiting waiting;
   for (const Report& report : reports) {
-    for (const auto& [call, nodes] : report) {
-      auto& arrived = waiting[call];
-      arrived.insert(arrived.end(), nodes.begin(), nodes.end());
+    for (const Waiters& waiters : report) {
+      auto& arrived = waiting[waiters.call];
+      arrived.insert(arrived.end(), waiters.nodes.begin(), waiters.nodes.end());
     }
   }
   std::vector<Call> ready;

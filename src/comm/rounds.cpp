@@ -1,6 +1,7 @@
 #include "comm/rounds.hpp"
 
 #include <algorithm>
+#include <map>
 #include <utility>
 
 #include "comm/communicator_cache.hpp"
@@ -29,16 +30,16 @@ void Rounds::start(int node, const std::function<void()>& stages) {
   }
 }
 
-Tensor Rounds::call(int node, Call call, const Tensor& values) {
+Rounds::Reply Rounds::call(int node, Call call, const Tensor& values, int64_t bytes) {
   Seat& seat = seats_[node - first_node_];
   call.step = step_;
-  seat = {std::move(call), values};
+  seat = {std::move(call), values, bytes};
   if (fibers_.empty()) {
     while (seat.call) run_round();
   } else {
     fibers_[node - first_node_].pause();
   }
-  return std::move(seat.values);
+  return *std::exchange(seat, {}).reply;
 }
 
 bool Rounds::anyone_waits() const {
@@ -49,7 +50,7 @@ void Rounds::finish() {
   while (anyone_waits()) {
     run_round();
     for (size_t i = 0; i < seats_.size(); ++i) {
-      if (!seats_[i].call && seats_[i].values.defined()) fibers_[i].resume();
+      if (seats_[i].reply) fibers_[i].resume();
     }
   }
 }
@@ -67,6 +68,7 @@ Report Rounds::report() const {
     auto waiters = std::ranges::find(report, *call, &Waiters::call);
     if (waiters == report.end()) waiters = report.insert(waiters, {*call, {}});
     waiters->nodes.push_back(first_node_ + i);
+    waiters->bytes.push_back(seats_[i].bytes);
   }
   return report;
 }
@@ -89,18 +91,26 @@ bool Rounds::run_round() {
     throw SharedError(mismatch.code(), mismatch.what());  // all ranks drew the same conclusion
   }
 
+  // The ranks host the nodes in order, so each call's list comes out in the order of its members.
+  std::map<Call, std::vector<int64_t>> bytes;
+  for (const Report& report : reports) {
+    for (const Waiters& waiters : report)
+      std::ranges::copy(waiters.bytes, std::back_inserter(bytes[waiters.call]));
+  }
+
   std::vector<RankSet> rank_sets;
   rank_sets.reserve(calls.size());
   for (const Call& call : calls) rank_sets.push_back(ranks_of(call));
   communicators_->prepare(rank_sets);
   for (size_t i = 0; i < calls.size(); ++i) {
-    if (std::ranges::binary_search(rank_sets[i], world_->rank())) run(calls[i], rank_sets[i]);
+    if (std::ranges::binary_search(rank_sets[i], world_->rank()))
+      run(calls[i], rank_sets[i], bytes.at(calls[i]));
   }
-  if (master_error_) std::rethrow_exception(std::exchange(master_error_, nullptr));
+  if (server_error_) std::rethrow_exception(std::exchange(server_error_, nullptr));
   return !calls.empty();
 }
 
-void Rounds::run(const Call& call, const RankSet& ranks) {
+void Rounds::run(const Call& call, const RankSet& ranks, const std::vector<int64_t>& bytes) {
   const Placement& placement = settings_.placement;
   const auto place_of = [&](int node) {
     return std::ranges::find(ranks, placement.rank_of(node)) - ranks.begin();
@@ -122,7 +132,7 @@ void Rounds::run(const Call& call, const RankSet& ranks) {
       transport_->sum(communicator, parts, terms, call.operation == Operation::mean ? terms : 1, result);
       break;
     case Operation::mean_via_master:
-      run_via_master(call, communicator, parts, result);
+      run_via_master(call, communicator, parts, result, bytes);
       break;
     case Operation::broadcast:
       if (placement.rank_of(call.source) == world_->rank()) result = seats_[call.source - first_node_].values;
@@ -135,24 +145,25 @@ void Rounds::run(const Call& call, const RankSet& ranks) {
       break;
   }
 
+  const bool is_gather = call.operation == Operation::gather;
+  const Reply reply{is_gather ? std::make_shared<Gathered>(Gathered{result}) : nullptr,
+                    call.count > 0 && std::ranges::max(bytes) == 0};
   for (Seat* seat : seats) {
     seat->call.reset();
-    if (call.operation == Operation::gather) {
-      seat->values = seat == seats.back() ? result : result.clone();
-    } else if (!seat->values.is_same(result)) {
-      seat->values.copy_(result);
-    }
+    seat->reply = reply;
+    if (!is_gather && !seat->values.is_same(result)) seat->values.copy_(result);
   }
 }
 
 void Rounds::run_via_master(const Call& call, const Communicator* communicator,
-                            const std::vector<Tensor>& parts, const Tensor& mean) {
+                            const std::vector<Tensor>& parts, const Tensor& mean,
+                            const std::vector<int64_t>& bytes) {
   const auto terms = static_cast<int>(call.members.size());
   transport_->sum(communicator, parts, terms, terms, mean);
   try {
-    if (world_->is_root()) settings_.on_master(call, mean);
+    if (world_->is_root()) settings_.serve(call, mean, bytes);
   } catch (...) {
-    master_error_ = std::current_exception();  // the others are in the broadcast, and cannot hear of it yet
+    server_error_ = std::current_exception();  // the others are in the broadcast, and cannot hear of it yet
   }
   transport_->broadcast(communicator, mean, 0);
 }

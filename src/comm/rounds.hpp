@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "comm/call.hpp"
+#include "comm/channel.hpp"
 #include "comm/collectives.hpp"
 #include "comm/fiber.hpp"
 #include "comm/placement.hpp"
@@ -27,8 +27,9 @@ class Rounds {
     at::Device device = at::kCPU;
     std::vector<std::string> stage_names;
 
-    /// Called on rank 0 between the all-reduce and the broadcast of a mean_via_master.
-    std::function<void(const Call& call, const Tensor& mean)> on_master{};
+    /// Called on rank 0 between the all-reduce and the broadcast of a mean_via_master, with each member's
+    /// bytes.
+    std::function<void(const Call& call, const Tensor& mean, const std::vector<int64_t>& bytes)> serve{};
 
     size_t communicator_capacity = 256;
   };
@@ -49,19 +50,26 @@ class Rounds {
   /// Returns when all ranks have come here, so that they can use the world for other things.
   void meet();
 
-  /// For the stages of `node`: waits for the call to be run, and returns what a gather gives.
-  Tensor call(int node, Call call, const Tensor& values);
+  struct Reply {
+    std::shared_ptr<Gathered> gathered;  ///< null unless the call was a gather
+    bool is_free = false;                ///< no member billed any bytes
+  };
+
+  /// For the stages of `node`, which bills `bytes`: waits for the call to be run.
+  Reply call(int node, Call call, const Tensor& values, int64_t bytes);
 
  private:
   struct Seat {
     std::optional<Call> call;
     Tensor values;
+    int64_t bytes = 0;
+    std::optional<Reply> reply{};
   };
 
   bool run_round();
-  void run(const Call& call, const std::vector<int>& ranks);
+  void run(const Call& call, const std::vector<int>& ranks, const std::vector<int64_t>& bytes);
   void run_via_master(const Call& call, const Communicator* communicator, const std::vector<Tensor>& parts,
-                      const Tensor& mean);
+                      const Tensor& mean, const std::vector<int64_t>& bytes);
   std::vector<int> ranks_of(const Call& call) const;
   Report report() const;
   bool anyone_waits() const;
@@ -72,7 +80,7 @@ class Rounds {
   std::unique_ptr<CommunicatorCache> communicators_;
   int first_node_;
   int64_t step_ = 0;
-  std::exception_ptr master_error_;
+  std::exception_ptr server_error_;
   std::vector<Seat> seats_;
   std::vector<Fiber> fibers_;  // none where the rank has one node, whose stages run inline
 };

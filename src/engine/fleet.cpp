@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "io/run_files.hpp"
 #include "kernels/attention_backend.hpp"
 
 namespace skerry {
@@ -16,14 +17,15 @@ Fleet::Fleet(const RunSpec& spec, const Launch& launch, const ModelState& initia
       rounds_(collectives, {.placement = launch.placement,
                             .device = launch.hardware.device,
                             .stage_names = spec.strategy.names(),
-                            .on_master = [this](const Call& call, const Tensor& mean) {
-                              const at::NoGradGuard no_grad;
-                              nodes_.front().stage(call.stage).on_master(mean, call.step);
-                            }}) {
+                            .serve = std::bind_front(&ServerHost::deliver, &servers_)}) {
   const int first = launch.placement.first_node(world_->rank());
   for (int id = first; id < first + launch.placement.node_count(world_->rank()); ++id)
     nodes_.emplace_back(id, LocalNode::Host{spec, runner_, membership_, rounds_}, initial, context_);
   context_.initial_params.reset();
+  for (int stage = 0; stage < stage_count_; ++stage) {
+    const std::string& name = spec.settings.stage_names[stage];
+    servers_.add(name, context_.servers[name].get(), nodes_.front().stage(stage), spec.nodes);
+  }
 }
 
 std::vector<ModelState> Fleet::models() const {
@@ -35,7 +37,7 @@ std::vector<ModelState> Fleet::models() const {
 
 std::map<std::string, const NamedState*> Fleet::states() const {
   std::map<std::string, const NamedState*> all;
-  if (world_->is_root()) all["master"] = &context_.master;
+  if (world_->is_root()) all = {{"master", &context_.master}, {servers_owner, &servers_.state()}};
   for (const LocalNode& node : nodes_) all[concat("node-", node.id())] = &node.state();
   return all;
 }
@@ -89,7 +91,7 @@ std::vector<StepEvent> Fleet::meet() {
     for (const auto& of_rank : by_rank) {
       for (const std::vector<StepRecord>& of_node : of_rank) by_node.push_back(&of_node[i]);
     }
-    events.emplace_back(step_ - count + 1 + i, by_node);
+    servers_.add_series_to(events.emplace_back(step_ - count + 1 + i, by_node));
   }
   return events;
 }

@@ -7,12 +7,14 @@
 
 #include "comm/rounds.hpp"
 #include "engine/local_node.hpp"
+#include "engine/server_host.hpp"
 #include "engine/step_event.hpp"
 #include "launch/launch.hpp"
 
 namespace skerry {
 
-/// Steps this rank's share of the nodes, and on rank 0 holds the master. All ranks make the same calls on it.
+/// Steps this rank's share of the nodes, and on rank 0 holds the servers. All ranks make the same calls on
+/// it.
 class Fleet {
  public:
   Fleet(const RunSpec& spec, const Launch& launch, const ModelState& initial, Collectives& collectives);
@@ -52,6 +54,7 @@ class Fleet {
   ModelRunner runner_;
   StageContext context_;
   std::deque<LocalNode> nodes_;
+  ServerHost servers_;
   std::optional<std::string> attention_;
   Rounds rounds_;  // last, because its fibers point into the nodes
 };

@@ -20,19 +20,20 @@ void NodeChannel::begin_stage(int stage) {
   shared_buffers_with_.clear();
 }
 
-Tensor NodeChannel::call(Call call, const Tensor& values, const Billing& billing) {
+std::shared_ptr<Gathered> NodeChannel::call(Call call, const Tensor& values, const Billing& billing) {
   if (billing.bytes.value_or(0) < 0 || billing.overlap < 0)
     throw RunError("a billing's bytes and overlap must be at least 0");
   call.stage = stage_;
   int64_t bytes = billing.bytes.value_or(values.nbytes());
-  Tensor result = rounds_->call(node_, call, values);
+  Rounds::Reply reply = rounds_->call(node_, call, values, bytes);
+  if (reply.is_free) return std::move(reply.gathered);
   const auto buffer_bytes = static_cast<int64_t>(model_.statistics.nbytes() + model_.counters.nbytes());
   if (buffer_bytes > 0 && call.members.size() > 1 && shared_buffers_with_.insert(call.members).second) {
     share_buffers(call.members);
     bytes += buffer_bytes;
   }
   bill(call, pattern_of(call.operation, billing), bytes, billing.overlap);
-  return result;
+  return std::move(reply.gathered);
 }
 
 void NodeChannel::share_buffers(const std::vector<int>& members) {
@@ -42,7 +43,7 @@ void NodeChannel::share_buffers(const std::vector<int>& members) {
                     .type = "buffers",
                     .count = flat.numel(),
                     .members = members};
-    rounds_->call(node_, call, flat);
+    rounds_->call(node_, call, flat, 0);
   });
 }
 
@@ -56,17 +57,18 @@ void NodeChannel::rejoin(const Membership& membership, const std::vector<Tensor>
   int64_t bytes = 0;
   for (const Tensor& tensor : state) {
     bytes += call.count = static_cast<int64_t>(tensor.nbytes());
-    rounds_->call(node_, call, tensor.view(-1).view(at::kByte));
+    rounds_->call(node_, call, tensor.view(-1).view(at::kByte), 0);
   }
   bill(call, Pattern::fetch, bytes, 0);
 }
 
 void NodeChannel::bill(const Call& call, Pattern pattern, int64_t bytes, int64_t overlap) {
-  if (call.members.size() == 1) return;
+  const auto billed = billed_pattern(pattern, call.members, call.operation == Operation::mean_via_master);
+  if (!billed) return;
   const bool has_source = call.operation == Operation::broadcast;
   const int leader = has_source ? call.source : call.members.front();
   log_->bill(node_,
-             {stage_, pattern, overlap, leader, call.members, {has_source && leader != node_ ? 0 : bytes}});
+             {stage_, *billed, overlap, leader, call.members, {has_source && leader != node_ ? 0 : bytes}});
 }
 
 }  // namespace skerry

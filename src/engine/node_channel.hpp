@@ -19,7 +19,7 @@ class NodeChannel final : public Channel {
   NodeChannel(int node, Rounds& rounds, StepLog& log, ModelState model);
 
   void begin_stage(int stage);
-  Tensor call(Call call, const Tensor& values, const Billing& billing) override;
+  std::shared_ptr<Gathered> call(Call call, const Tensor& values, const Billing& billing) override;
 
   /// For the nodes that rejoin at this step and for their source: copies `state` from the source to the
   /// others.

@@ -17,7 +17,7 @@ struct StepEvent {
   std::vector<bool> live;
   std::vector<double> losses;  ///< NaN for an absent node, here and below
   std::vector<double> grad_norms;
-  std::vector<std::vector<double>> series;  ///< by Series::index, and then by node
+  std::vector<std::vector<double>> series;  ///< by Series::index, and then by node unless it is a server's
   std::vector<Transfer> transfers;
 };
 

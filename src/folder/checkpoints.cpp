@@ -50,12 +50,20 @@ void Checkpoints::save(int64_t step, const Metrics* metrics) const {
   }
 }
 
+std::map<std::string, const NamedState*> Checkpoints::files_in(
+    const CheckpointStore::Checksums& manifest) const {
+  auto files = files_;
+  if (const std::string name = concat(servers_owner, ".safetensors"); !manifest.contains(name))
+    files.erase(name);
+  return files;
+}
+
 std::string Checkpoints::damage(int64_t step) const {
   std::string own;
   try {
     const auto manifest = store_.manifest(step);
     if (world_->is_root()) store_.verify(step, manifest, metrics_file);
-    for (const auto& [name, state] : files_) store_.verify(step, manifest, name);
+    for (const auto& [name, state] : files_in(manifest)) store_.verify(step, manifest, name);
   } catch (const RunError& error) {
     own = error.what();
   }
@@ -82,7 +90,8 @@ int64_t Checkpoints::restore(Metrics& metrics, Log& log) const {
 
   const int64_t step = damaged < steps.size() ? steps[damaged] : 0;
   if (step > 0) {
-    for (const auto& [name, state] : files_) load(store_.folder(step) / name, *state);
+    for (const auto& [name, state] : files_in(store_.manifest(step)))
+      load(store_.folder(step) / name, *state);
     if (world_->is_root()) metrics.columns = read_metrics(store_.folder(step) / metrics_file).columns;
   }
   world_->barrier();

@@ -27,6 +27,9 @@ class Checkpoints {
   int64_t restore(Metrics& metrics, Log& log) const;
 
  private:
+  /// This rank's files, less any that a checkpoint with this manifest may rightly lack.
+  std::map<std::string, const NamedState*> files_in(const CheckpointStore::Checksums& manifest) const;
+
   /// What any rank finds wrong with a checkpoint; empty if nothing.
   std::string damage(int64_t step) const;
 

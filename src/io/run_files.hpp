@@ -8,4 +8,7 @@ inline constexpr const char* config_file = "config.ini";
 inline constexpr const char* model_file = "model.safetensors";
 inline constexpr const char* checkpoints_folder = "checkpoints";
 
+/// The name of a checkpoint's file of staleness counts, which those of the first release lack.
+inline constexpr const char* servers_owner = "servers";
+
 }  // namespace skerry

@@ -77,8 +77,8 @@ Recorder::Recorder(const RunSpec& spec, Metrics metrics)
   if (spec.settings.failures.any()) declare_stage_bytes(stage_names_.back());
   declare_trace(metrics_);
   for (const SeriesInfo& series : series_) {
-    metrics_.declare(series.path(), series.type == SeriesType::integer ? Type::int64 : Type::float64, 1,
-                     series.description);
+    metrics_.declare(series.path(), series.type == SeriesType::integer ? Type::int64 : Type::float64,
+                     series.is_per_node ? 1 : 0, series.description);
   }
   timeline_.emplace(spec.network, metrics_);
 }

@@ -8,7 +8,7 @@ namespace skerry {
 void declare_trace(Metrics& metrics) {
   metrics.declare("trace/stage", Column::Type::int64, 0, "place in the file's attribute `stages`");
   metrics.declare("trace/pattern", Column::Type::int64, 0,
-                  "0 all-reduce, 1 all-gather, 2 broadcast, 3 fetch");
+                  "0 all-reduce, 1 all-gather, 2 broadcast, 3 fetch, 4 to the server and back");
   metrics.declare("trace/overlap", Column::Type::int64, 0, "steps until the result is needed");
   metrics.declare("trace/leader", Column::Type::int64, 1, "the source or first node of this node's group");
   metrics.declare("trace/bytes", Column::Type::int64, 1, "bytes that this node gave");

@@ -26,6 +26,11 @@ int64_t duration_ns(const Transfer& transfer, const Network& network) {
   const double bits = 8 * payloads * static_cast<double>(std::ranges::max(transfer.bytes));
 
   double seconds = 0;
+  if (transfer.pattern == Pattern::round_trip) {
+    for (const Link link :
+         {network.link(transfer.leader, server_place), network.link(server_place, transfer.leader)})
+      seconds += link.latency_s + 8 * static_cast<double>(transfer.bytes.front()) / link.bits_per_s;
+  }
   for (size_t i = 0; i < transfer.members.size() && count > 1; ++i) {
     const int to = transfer.members[(i + 1) % transfer.members.size()];
     if (is_chain && to == transfer.leader) continue;

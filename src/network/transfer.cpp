@@ -4,6 +4,11 @@
 
 namespace skerry {
 
+std::optional<Pattern> billed_pattern(Pattern usual, const std::vector<int>& members, bool via_server) {
+  if (members.size() > 1) return usual;
+  return via_server && members.front() != server_place ? std::optional(Pattern::round_trip) : std::nullopt;
+}
+
 std::vector<Transfer> join_accounts(const std::vector<const std::vector<Transfer>*>& accounts) {
   std::vector<size_t> next(accounts.size());
   const auto head = [&](int node) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <tuple>
 #include <vector>
 
@@ -11,8 +12,16 @@ enum class Pattern : uint8_t {
   all_reduce = 0,
   all_gather = 1,
   broadcast = 2,
-  fetch = 3,  ///< a broadcast to rejoining nodes, which comes before the step's computing
+  fetch = 3,       ///< a broadcast to rejoining nodes, which comes before the step's computing
+  round_trip = 4,  ///< from one node to the server and back
 };
+
+/// The node at whose place on the network the server lies.
+inline constexpr int server_place = 0;
+
+/// How a collective of these members is billed, if at all. A group can repeat the server's work on each of
+/// its members, so only a lone node pays for the way to the server.
+std::optional<Pattern> billed_pattern(Pattern usual, const std::vector<int>& members, bool via_server);
 
 /// One billed collective.
 struct Transfer {

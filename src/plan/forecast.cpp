@@ -25,9 +25,14 @@ void add_transfers(const RunSpec& spec, int stage, const std::vector<Forecast>& 
         sync.island_size ? cut_islands(live, *sync.island_size, spec.stage_key(stage, islands_purpose, step))
                          : std::vector<std::vector<int>>{live};
     for (const std::vector<int>& members : groups) {
-      const Pattern pattern = sync.billing.as_gather ? Pattern::all_gather : Pattern::all_reduce;
-      if (members.size() > 1)
-        transfers.push_back({stage, pattern, sync.billing.overlap, members.front(), members, {bytes}});
+      const Pattern usual = sync.billing.as_gather ? Pattern::all_gather : Pattern::all_reduce;
+      if (const auto pattern = billed_pattern(usual, members, sync.via_master))
+        transfers.push_back({stage,
+                             *pattern,
+                             sync.billing.overlap,
+                             members.front(),
+                             members,
+                             {members.size() > 1 ? bytes : bytes_of(sync, spec)}});
     }
   }
 }

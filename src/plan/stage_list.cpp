@@ -69,7 +69,8 @@ class StageSetup final : public Setup {
     auto& all = context_->series;
     const auto is_this = [&](const SeriesInfo& info) { return info.stage == stage_ && info.name == name; };
     const auto index = static_cast<size_t>(std::ranges::find_if(all, is_this) - all.begin());
-    if (index == all.size()) require_free_name(all.emplace_back(SeriesInfo{stage_, name, type, description}));
+    if (index == all.size())
+      require_free_name(all.emplace_back(SeriesInfo{stage_, name, type, description, !is_of_server_}));
     return {index};
   }
 
@@ -79,7 +80,7 @@ class StageSetup final : public Setup {
     const std::string kind = inner.options_.choice("optimizer", "sgd", optimizers().names(),
                                                    "the outer optimizer, whose options go in this section");
     inner.prefix_ += kind + ".";
-    inner.owner_scope_ = scope;
+    inner.owner_scope_ = owner_scope_.value_or(scope);
     return optimizers().at(kind)(inner);
   }
 
@@ -93,6 +94,14 @@ class StageSetup final : public Setup {
   }
 
  private:
+  void add_server(const std::function<std::unique_ptr<Server>(Setup&)>& make) override {
+    if (context_->servers.contains(stage_)) return;  // another of this rank's nodes has made it
+    StageSetup own = *this;
+    own.owner_scope_ = Scope::master;
+    own.is_of_server_ = true;
+    context_->servers[stage_] = make(own);
+  }
+
   std::shared_ptr<void> find_shared(const std::string& name,
                                     const std::function<std::shared_ptr<void>()>& make) override {
     std::shared_ptr<void>& object = context_->shared[prefix_ + name];
@@ -106,6 +115,7 @@ class StageSetup final : public Setup {
   StageContext* context_;
   NodeState* state_;
   const Layout* layout_;
+  bool is_of_server_ = false;
   std::optional<Scope> owner_scope_;  // an optimizer's state goes where its owner says
 };
 

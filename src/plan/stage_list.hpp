@@ -21,6 +21,7 @@ struct SeriesInfo {
   std::string name;
   SeriesType type;
   std::string description;
+  bool is_per_node;  ///< or else the server's
 
   std::string path() const { return stage + "/" + name; }
 };
@@ -52,6 +53,7 @@ struct StageContext {
   Key key{0};
   std::vector<SeriesInfo> series{};
   std::map<std::string, StageSpec> stages{};
+  std::map<std::string, std::unique_ptr<Server>> servers{};  ///< by stage
   std::set<std::string> warnings{};
   std::map<std::string, std::shared_ptr<void>> shared{};  ///< see Setup::shared()
 };

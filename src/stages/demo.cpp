@@ -45,9 +45,14 @@ class TileTransform {
     transform(coefficients, false);
   }
 
-  void add_signs_of_inverse(const Tensor& coefficients, const Tensor& flat, double factor) {
+  void signs_of_inverse(const Tensor& coefficients) {
     transform(coefficients, true);
-    for_each_weight(flat, coefficients.sign_(),
+    coefficients.sign_();
+  }
+
+  // flat += factor * values, where `values` lie as coefficients do.
+  void add_to(const Tensor& flat, const Tensor& values, double factor) const {
+    for_each_weight(flat, values,
                     [&](const Tensor& weight, const Tensor& tiles) { weight.add_(tiles, factor); });
   }
 
@@ -118,8 +123,9 @@ class DeMo final : public Stage {
     const Sparse sent = top_k_.select(unsent_.mul_(decay_).add_(coefficients, node.lr()));
     unsent_.index_fill_(0, sent.indices, 0);
     weight_decay_.shrink(node.params(), node.lr());
-    transform_.add_signs_of_inverse(merge(node.world(), sent, unsent_.numel(), billing_), node.params(),
-                                    -node.lr());
+    const Tensor signs = merge(node.world(), sent, unsent_.numel(), billing_,
+                               [&](const Tensor& merged) { transform_.signs_of_inverse(merged); });
+    transform_.add_to(node.params(), signs, -node.lr());
   }
 
  private:

@@ -6,20 +6,40 @@ namespace {
 
 // DiLoCo (Douillard et al. 2023, arXiv 2311.08105). With the default outer optimizer:
 //   delta = master - mean;  v = mu v + delta;  master -= lr (delta + mu v);  weights = master
+class Master final : public Server {
+ public:
+  Master(Setup& setup, bool receives_deltas)
+      : receives_deltas_(receives_deltas),
+        lr_(setup.options().real("lr", 0.7, "outer learning rate", Range::at_least(0))),
+        weights_(setup.state("master", Scope::master, setup.initial_params())),
+        outer_(setup.optimizer(Scope::master,
+                               {{"optimizer", "sgd"}, {"momentum", "0.9"}, {"nesterov", "true"}})) {}
+
+  void receive(const Message& message) override {
+    Tensor delta = message.mean;  // in the same memory
+    if (!receives_deltas_) at::sub_out(delta, weights_, message.mean);
+    outer_->step(weights_, delta, lr_);
+    message.mean.copy_(weights_);
+  }
+
+ private:
+  bool receives_deltas_;
+  double lr_;
+  Tensor weights_;
+  std::unique_ptr<Optimizer> outer_;
+};
+
 // A codec works on each node's own delta, for which the nodes keep a copy of the master.
 class DiLoCo final : public Stage {
  public:
   explicit DiLoCo(Setup& setup)
       : period_(setup.options(), 100),
-        lr_(setup.options().real("lr", 0.7, "outer learning rate", Range::at_least(0))),
-        master_(setup.state("master", Scope::master, setup.initial_params())),
-        outer_(setup.optimizer(Scope::master,
-                               {{"optimizer", "sgd"}, {"momentum", "0.9"}, {"nesterov", "true"}})),
         compressor_(setup),
         anchor_(compressor_.is_on() ? setup.state("anchor", Scope::replicated, setup.initial_params())
                                     : Tensor()) {
+    setup.serve<Master>(compressor_.is_on());
     setup.access({.writes_params = true});
-    setup.forecast({.at = period_, .billing = compressor_.billing()});
+    setup.forecast({.at = period_, .billing = compressor_.billing(), .via_master = true});
   }
 
   void step(Node& node) override {
@@ -30,18 +50,8 @@ class DiLoCo final : public Stage {
     if (compressor_.is_on()) anchor_.copy_(message);
   }
 
-  void on_master(const Tensor& mean, int64_t /*step*/) override {
-    Tensor delta = mean;  // in the same memory
-    if (!compressor_.is_on()) at::sub_out(delta, master_, mean);
-    outer_->step(master_, delta, lr_);
-    mean.copy_(master_);
-  }
-
  private:
   Period period_;
-  double lr_;
-  Tensor master_;
-  std::unique_ptr<Optimizer> outer_;
   Compressor compressor_;
   Tensor anchor_;
 };

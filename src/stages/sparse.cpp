@@ -32,14 +32,20 @@ Sparse TopK::select(const Tensor& flat) const {
   return {all, flat.index_select(0, all)};
 }
 
-Tensor merge(const Group& group, const Sparse& own, int64_t size, const Billing& billing) {
+Tensor merge(const Group& group, const Sparse& own, int64_t size, const Billing& billing,
+             const std::function<void(const Tensor&)>& finish) {
+  const auto combine = [&](const Tensor& all) {
+    const Tensor indices = all.select(1, 0).reshape(-1);
+    const Tensor values = all.select(1, 1).to(at::kInt).view(at::kFloat).reshape(-1);
+    Tensor merged = at::zeros({size}, values.options());
+    const Tensor senders = merged.index_add_(0, indices, at::ones_like(values)).index_select(0, indices);
+    merged.index_fill_(0, indices, 0).index_add_(0, indices, values / senders);
+    if (finish) finish(merged);
+    return merged;
+  };
   // One message, so that latency is paid once: the values' bits ride beside the indices.
-  const Tensor all = group.gather(at::stack({own.indices, own.values.view(at::kInt).to(at::kLong)}), billing);
-  const Tensor indices = all.select(1, 0).reshape(-1);
-  const Tensor values = all.select(1, 1).to(at::kInt).view(at::kFloat).reshape(-1);
-  Tensor merged = at::zeros({size}, values.options());
-  const Tensor senders = merged.index_add_(0, indices, at::ones_like(values)).index_select(0, indices);
-  return merged.index_fill_(0, indices, 0).index_add_(0, indices, values / senders);
+  return group.gather_and_combine(at::stack({own.indices, own.values.view(at::kInt).to(at::kLong)}), combine,
+                                  billing);
 }
 
 }  // namespace skerry

@@ -17,8 +17,8 @@ using Body = std::function<void(int node, int64_t step, const MakeGroup& group)>
 
 struct Direct final : Channel {
   Direct(Rounds& all, int own) : rounds(&all), node(own) {}
-  Tensor call(Call call, const Tensor& values, const Billing& /*billing*/) override {
-    return rounds->call(node, std::move(call), values);
+  std::shared_ptr<Gathered> call(Call call, const Tensor& values, const Billing& /*billing*/) override {
+    return rounds->call(node, std::move(call), values, 0).gathered;
   }
 
   Rounds* rounds;
@@ -92,6 +92,22 @@ TEST(Collectives, EveryOperationMatchesADirectComputationOnRandomGroups) {
       group.broadcast(copy, group.members().back());
       EXPECT_TRUE(at::equal(copy, all.back().to(at::kBFloat16)));
     });
+  });
+}
+
+TEST(Collectives, WhatAllMembersWouldComputeFromAGatherIsComputedOncePerRank) {
+  on_each_rank_count([](const World& world) {
+    int combinations = 0;
+    run(world, 9, 1, false, [&](int node, int64_t /*step*/, const MakeGroup& group) {
+      const Tensor sum =
+          group({0, 1, 2, 3, 4, 5, 6, 7, 8}).gather_and_combine(at::full({2}, node), [&](const Tensor& all) {
+            ++combinations;
+            return all.sum(0);
+          });
+      EXPECT_TRUE(at::equal(sum, at::full({2}, 36)));
+      sum.zero_();  // must not show on another node
+    });
+    EXPECT_EQ(combinations, 1);
   });
 }
 

@@ -80,6 +80,45 @@ class Aside final : public Stage {
   Series seen_;
 };
 
+// Node k reports to a server by itself at every (k + 1)-th step.
+class Visits final : public Stage {
+ public:
+  explicit Visits(Setup& setup) { setup.serve<Host>(); }
+
+  void step(Node& node) override {
+    if (node.step() % (node.id() + 1) == 0)
+      node.group({node.id()}).mean_via_master(at::zeros({1}), {.bytes = 1000 * (node.id() + 1)});
+  }
+
+ private:
+  struct Host final : Server {
+    explicit Host(Setup& setup)
+        : fails_at(setup.options().integer("fails-at", 0, "the step at which the server throws")),
+          bytes(setup.state("bytes", Scope::local, at::zeros({}))),
+          total(setup.series("bytes", SeriesType::integer, "all bytes so far")),
+          staleness(setup.series("staleness", SeriesType::integer, "of node 2")) {}
+
+    void receive(const Message& message) override {
+      if (message.step == fails_at) throw std::runtime_error("planned failure");
+      const Sender& sender = message.senders.at(0);
+      message.record(total, bytes.add_(sender.bytes).item<double>());
+      if (sender.node == 2) message.record(staleness, static_cast<double>(sender.staleness));
+    }
+
+    int64_t fails_at;
+    Tensor bytes;
+    Series total;
+    Series staleness;
+  };
+};
+
+// Measures the nodes' mean weight, and says that this costs nothing.
+class Peek final : public Stage {
+ public:
+  explicit Peek(Setup& /*setup*/) {}
+  void step(Node& node) override { node.world().mean(node.params().mean(), {.bytes = 0}); }
+};
+
 // Two blocks of one weight each, which start at 1 and always have the gradient 2.
 class TwoScalars final : public Model {
  public:
@@ -125,6 +164,8 @@ const RegisterDataSource<Parity> parity("parity", "is made up on the spot");
 const RegisterModel<TwoScalars> two_scalars("two-scalars", "has a constant gradient");
 const RegisterStage<Fault> fault("fault", "goes wrong at step 3");
 const RegisterStage<Forgetful> forgetful("forgetful", "keeps undeclared state");
+const RegisterStage<Visits> visits("visits", "talks to a server alone");
+const RegisterStage<Peek> peek("peek", "only measures");
 const RegisterStage<Aside> aside("aside", "syncs the last two nodes");
 
 }  // namespace

@@ -98,3 +98,16 @@ class Classifier(nn.Linear):
 
 def classifier():
     return Classifier(3, 3)
+
+
+class Normalised(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.Sequential(nn.BatchNorm1d(1), nn.Linear(1, 2))
+
+    def forward(self, batch):
+        return F.cross_entropy(self.layers(batch[0]), batch[1])
+
+
+def normalised():
+    return Normalised()

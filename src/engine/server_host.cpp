@@ -1,0 +1,44 @@
+#include "engine/server_host.hpp"
+
+#include "base/errors.hpp"
+
+namespace skerry {
+
+void ServerHost::add(const std::string& stage_name, Server* server, Stage& stage, int nodes) {
+  const Tensor zeros = at::zeros({nodes}, at::kLong);
+  if (server == nullptr) {
+    entries_.push_back({stage_name,
+                        [&stage](const Message& message) { stage.on_master(message.mean, message.step); },
+                        zeros});
+  } else {
+    entries_.push_back({stage_name, [server](const Message& message) { server->receive(message); },
+                        state_.declare(stage_name + ".staleness", zeros)});
+  }
+}
+
+void ServerHost::deliver(const Call& call, const Tensor& mean, const std::vector<int64_t>& bytes) {
+  const Entry& entry = entries_.at(call.stage);
+  Message message{mean, call.step, {}, [&](Series series, double value) {
+                    series_by_step_[call.step][series.index] = value;
+                  }};
+  auto* staleness = entry.staleness.mutable_data_ptr<int64_t>();
+  for (size_t i = 0; i < call.members.size(); ++i)
+    message.senders.push_back({call.members[i], bytes[i], staleness[call.members[i]]});
+  entry.staleness.add_(1);
+  for (const int node : call.members) staleness[node] = 0;
+
+  try {
+    const at::NoGradGuard no_grad;
+    entry.receive(message);
+  } catch (const std::exception&) {
+    rethrow_at(concat("step ", call.step, ", the server of stage ", entry.stage_name));
+  }
+}
+
+void ServerHost::add_series_to(StepEvent& event) {
+  const auto recorded = series_by_step_.extract(event.step);
+  if (recorded.empty()) return;
+  for (const auto& [index, value] : recorded.mapped()) event.series.at(index) = {value};
+}
+
+}  // namespace skerry

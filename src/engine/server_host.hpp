@@ -1,0 +1,41 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "comm/call.hpp"
+#include "engine/step_event.hpp"
+#include "plan/stage_list.hpp"
+
+namespace skerry {
+
+/// Hands each message to its stage's server, on rank 0, and keeps the servers' books.
+class ServerHost {
+ public:
+  /// Adds the next stage. If it has no Server, its on_master() serves in its place.
+  void add(const std::string& stage_name, Server* server, Stage& stage, int nodes);
+
+  /// `bytes` is what each member of the call gave.
+  void deliver(const Call& call, const Tensor& mean, const std::vector<int64_t>& bytes);
+
+  /// Moves what the servers recorded in the event's step into it.
+  void add_series_to(StepEvent& event);
+
+  /// The counts that staleness follows from.
+  const NamedState& state() const { return state_; }
+
+ private:
+  struct Entry {
+    std::string stage_name;
+    std::function<void(const Message&)> receive;
+    Tensor staleness;  // of each node
+  };
+
+  std::vector<Entry> entries_;
+  NamedState state_{at::kCPU};
+  std::map<int64_t, std::map<size_t, double>> series_by_step_;
+};
+
+}  // namespace skerry
