@@ -155,9 +155,23 @@ class Node:
         self._asked = asked
         self._params: Tensor = node.params()
         self._grads: Tensor = node.grads()
-        self.id: int = node.id()
-        self.step: int = node.step()
-        self.lr: float = node.lr()
+
+    @property
+    def id(self) -> int:
+        return cast(int, self._node.id())
+
+    @property
+    def step(self) -> int:
+        return cast(int, self._node.step())
+
+    @property
+    def lr(self) -> float:
+        """This step's rate. A stage before the optimizer may set it."""
+        return cast(float, self._node.lr())
+
+    @lr.setter
+    def lr(self, rate: float) -> None:
+        self._node.set_lr(float(rate))
 
     @property
     def params(self) -> Tensor:

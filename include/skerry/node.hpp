@@ -4,6 +4,7 @@
 #include <string_view>
 #include <vector>
 
+#include "skerry/error.hpp"
 #include "skerry/group.hpp"
 #include "skerry/key.hpp"
 #include "skerry/tensor.hpp"
@@ -26,8 +27,12 @@ class Node {
   /// The update that is being made, from 1.
   virtual int64_t step() const = 0;
 
-  /// optim.lr times this step's schedule factor.
+  /// optim.lr times this step's schedule factor, unless a stage has set another rate.
   virtual double lr() const = 0;
+
+  /// Sets this node's rate for the rest of this step, which train/lr then records. It must come before the
+  /// optimizer.
+  virtual void set_lr(double /*lr*/) { throw RunError("this Node cannot change its rate"); }
 
   /// All weights, and this step's gradients, as flat float32 tensors to change in place.
   virtual const Tensor& params() = 0;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <span>
 #include <utility>
 
 #include "base/errors.hpp"
@@ -61,6 +62,14 @@ void LocalNode::run_stages(int first, int end) {
     rethrow_at(concat("step ", step_, ", node ", id_, ", stage ", host_.spec.settings.stage_names[stage_]));
   }
   if (end == std::ssize(stages_) && !log_.has_grad_norm()) grad_norm();
+}
+
+void LocalNode::set_lr(double lr) {
+  if (!std::isfinite(lr) || lr < 0) throw RunError("a learning rate must be finite and at least 0, got ", lr);
+  const std::span earlier = std::span(host_.spec.strategy.stages).first(stage_);
+  if (const auto updater = std::ranges::find_if(earlier, &StageSpec::updates); updater != earlier.end())
+    throw RunError("the rate was set after ", updater->name, " had used it; put this stage before that one");
+  log_.current().lr = lr;
 }
 
 Tensor LocalNode::grad_norm() {

@@ -50,6 +50,7 @@ class LocalNode final : private Node {
  private:
   int64_t step() const override { return step_; }
   double lr() const override { return log_.current().lr; }
+  void set_lr(double lr) override;
   const Tensor& params() override { return replica_.params(); }
   const Tensor& grads() override { return replica_.grads(); }
   Tensor grad_norm() override;

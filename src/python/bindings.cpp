@@ -62,6 +62,7 @@ void bind_node(py::module_& module) {
       .def("id", &Node::id)
       .def("step", &Node::step)
       .def("lr", &Node::lr)
+      .def("set_lr", &Node::set_lr)
       .def("params", &Node::params)
       .def("grads", &Node::grads)
       .def("record", &Node::record)

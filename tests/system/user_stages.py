@@ -47,3 +47,24 @@ class Raises:
         yield node.world.mean(node.params)
         if (node.id, node.step) == (2, 3):
             raise KeyError("planned failure")
+
+
+@stage("halve-lr")
+class HalveLr:
+    def step(self, node):
+        node.lr /= 2
+
+
+@stage("hidden-momentum", strategy=["clip", "optimizer", "hidden-momentum"])
+class HiddenMomentum:
+    """Its outer optimizer keeps a momentum that no checkpoint sees."""
+
+    def __init__(self, setup):
+        self.master = setup.state("master", setup.initial_params, scope="replicated")
+        self.outer = torch.optim.SGD([self.master], lr=0.7, momentum=0.9)
+
+    def step(self, node):
+        if node.step % 15 == 0:
+            self.master.grad = yield node.world.mean(self.master - node.params)
+            self.outer.step()
+            node.params = self.master

@@ -1,0 +1,22 @@
+"""Stages that would do nothing, or not what their author meant."""
+
+from pathlib import Path
+
+from harness import assert_same_bits, train, trained
+
+PLUGIN = {"run.plugin": Path(__file__).with_name("user_stages.py")}
+
+
+def test_a_list_that_cannot_mean_what_it_says_runs_with_a_warning():
+    done = train("run", {"strategy.stages": "optimizer, all-reduce", "run.nodes": 2})
+    assert "warning: all-reduce changes the gradients after adamw has used them" in done.stderr
+
+
+def test_a_stage_that_sets_the_rate_changes_training_and_what_is_recorded():
+    halved = trained("halved", PLUGIN | {"strategy.stages": "halve-lr, clip, optimizer", "optim.lr": 0.004})
+    assert_same_bits(halved, trained("half", {"strategy.kind": "local", "optim.lr": 0.002}), ["comm/"])
+
+
+def test_a_rate_that_is_set_too_late_is_an_error():
+    error = train("run", PLUGIN | {"strategy.stages": "optimizer, halve-lr"}, code=1).stderr
+    assert "stage halve-lr: the rate was set after adamw had used it" in error
