@@ -98,8 +98,8 @@ class Setup {
   /// state in `scope`. `defaults` replaces the defaults of those options.
   virtual std::unique_ptr<Optimizer> optimizer(Scope scope, const Section::Defaults& defaults) = 0;
 
-  /// For a helper that works on some of the weights: its state's names start with `name`, and its size is
-  /// that of `layout`, which must outlive the result.
+  /// For a helper that works on some of the weights: the names of its state and series start with `name`,
+  /// and its weights and initial_params() are those of `layout`, which must outlive the result.
   virtual std::unique_ptr<Setup> part(const std::string& name, const Layout& layout,
                                       const Section::Defaults& defaults = {}) = 0;
 

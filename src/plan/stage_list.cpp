@@ -46,12 +46,25 @@ class StageSetup final : public Setup {
   const Layout& layout() const override { return *layout_; }
   const std::vector<double>& examples() const override { return context_->examples; }
   int64_t steps() const override { return context_->steps; }
-  Tensor initial_params() const override { return context_->initial_params; }
   Key key(std::string_view purpose) const override { return context_->key.fold(prefix_).fold(purpose); }
   void forecast(const Forecast& sync) override { context_->stages[stage_].syncs.push_back(sync); }
   void access(const Access& access) override { context_->stages[stage_].access = access; }
   void replicate_gradients() override { state_->gradients_are_replicated = true; }
   void warn(const std::string& message) override { context_->warnings.insert(message); }
+
+  Tensor initial_params() const override {
+    if (layout_ == context_->layout) return context_->initial_params;
+    const std::vector<Slot>& whole = context_->layout->slots();
+    std::vector<Tensor> pieces{context_->initial_params.narrow(0, 0, 0)};
+    for (const Slot& slot : layout_->slots()) {
+      const auto source = std::ranges::find(whole, slot.name, &Slot::name);
+      if (source == whole.end() || source->size != slot.size)
+        throw RunError("the part ", prefix_, " has no initial weights, since the model has no ", slot.name,
+                       " of that size");
+      pieces.push_back(context_->initial_params.narrow(0, source->offset, source->size));
+    }
+    return at::cat(pieces);
+  }
 
   Tensor state(const std::string& name, Scope scope, const Tensor& initial) override {
     const std::string full_name = prefix_ + name;
@@ -65,7 +78,8 @@ class StageSetup final : public Setup {
     return tensor;
   }
 
-  Series series(const std::string& name, SeriesType type, const std::string& description) override {
+  Series series(const std::string& own_name, SeriesType type, const std::string& description) override {
+    const std::string name = series_prefix_ + own_name;
     auto& all = context_->series;
     const auto is_this = [&](const SeriesInfo& info) { return info.stage == stage_ && info.name == name; };
     const auto index = static_cast<size_t>(std::ranges::find_if(all, is_this) - all.begin());
@@ -89,6 +103,7 @@ class StageSetup final : public Setup {
     auto inner = std::make_unique<StageSetup>(*this);
     inner->options_ = options_.with_defaults(defaults);
     inner->prefix_ += name + ".";
+    inner->series_prefix_ += name + ".";
     inner->layout_ = &layout;
     return inner;
   }
@@ -111,6 +126,7 @@ class StageSetup final : public Setup {
 
   std::string stage_;
   std::string prefix_;
+  std::string series_prefix_;
   Section options_;
   StageContext* context_;
   NodeState* state_;

@@ -53,7 +53,7 @@ class StreamingDiLoCo final : public Stage {
       Fragment& fragment = fragments_.emplace_back(
           Fragment{.weights = weights,
                    .sends = Period(every, offset + (number + 1) * every / std::ssize(selections) - every),
-                   .master = part->state("master", Scope::replicated, weights.gather(setup.initial_params())),
+                   .master = part->state("master", Scope::replicated, part->initial_params()),
                    .message = part->state("message", Scope::replicated),
                    .outer = part->optimizer(
                        Scope::replicated, {{"optimizer", "sgd"}, {"momentum", "0.9"}, {"nesterov", "true"}}),

@@ -8,6 +8,23 @@
 namespace skerry {
 namespace {
 
+// Its parts are the weights of the model's block, and all others.
+struct InParts final : Stage {
+  explicit InParts(Setup& setup) {
+    for (const bool in_block : {true, false}) {
+      const Selection weights(setup.layout(),
+                              [&](const Slot& slot) { return (slot.block == 0) == in_block; });
+      const auto part = setup.part(in_block ? "block" : "rest", weights.layout());
+      part->series("norm", SeriesType::real, "");
+      const Tensor start = part->initial_params();
+      EXPECT_EQ(start.numel(), weights.layout().size());
+      EXPECT_TRUE(start.is_meta() || at::equal(start, weights.gather(setup.initial_params())));
+    }
+  }
+  void step(Node& /*node*/) override {}
+};
+const RegisterStage<InParts> in_parts("in-parts", "");
+
 class RunSpecTest : public testing::Test {
  protected:
   Config config(const std::string& more) const {
@@ -47,6 +64,15 @@ TEST_F(RunSpecTest, IsNotChangedEvenByAComponentThatKeptItsSection) {
   for (const std::string& name : spec.settings.stage_names) make_stage(name, context, state);
   EXPECT_EQ(spec.options().resolved(), before);
   static_assert(!std::is_copy_assignable_v<RunSpec> && std::is_const_v<decltype(RunSpec::settings)>);
+}
+
+TEST_F(RunSpecTest, APartHasItsOwnInitialWeightsAndSeries) {
+  const RunSpec spec(config("run.steps = 4\nstrategy.stages = in-parts"), 2);
+  ASSERT_EQ(spec.strategy.series.size(), 2);
+  EXPECT_EQ(spec.strategy.series[1].path(), "in-parts/rest.norm");
+  StageContext context = spec.stage_context(spec.model.initial_state().params, at::kCPU);
+  NodeState state(at::kCPU);
+  make_stage("in-parts", context, state);
 }
 
 TEST_F(RunSpecTest, WarnsOfStagesThatCannotMeanWhatTheySay) {
