@@ -9,7 +9,7 @@ namespace skerry {
 
 Fleet::Fleet(const RunSpec& spec, const Launch& launch, const ModelState& initial, Collectives& collectives)
     : world_(&collectives.world()),
-      stage_count_(static_cast<int>(spec.settings.stage_names.size())),
+      stages_(&spec.strategy.stages),
       micro_batch_(std::min(launch.micro_batch.size, spec.batches.batch())),
       membership_(spec.membership),
       runner_(runner_for(spec, launch.hardware.device)),
@@ -22,7 +22,7 @@ Fleet::Fleet(const RunSpec& spec, const Launch& launch, const ModelState& initia
   for (int id = first; id < first + launch.placement.node_count(world_->rank()); ++id)
     nodes_.emplace_back(id, LocalNode::Host{spec, runner_, membership_, rounds_}, initial, context_);
   context_.initial_params.reset();
-  for (int stage = 0; stage < stage_count_; ++stage) {
+  for (int stage = 0; stage < std::ssize(*stages_); ++stage) {
     const std::string& name = spec.settings.stage_names[stage];
     servers_.add(name, context_.servers[name].get(), nodes_.front().stage(stage), spec.nodes);
   }
@@ -67,14 +67,31 @@ void Fleet::compute(LocalNode& node) {
 }
 
 // A node's stages start right after its backward pass, while its gradients are in the cache.
-void Fleet::step() {
-  begin_step();
+void Fleet::run_stages(int first, int end, bool computes_first) {
   for (LocalNode& node : nodes_) {
     if (!node.is_live()) continue;
-    compute(node);
-    rounds_.start(node.id(), [&node, this] { node.run_stages(0, stage_count_); });
+    if (computes_first) compute(node);
+    rounds_.start(node.id(), [&node, first, end] { node.run_stages(first, end); });
   }
   rounds_.finish();
+}
+
+void Fleet::step(const std::function<void(int stage)>& before_sync) {
+  begin_step();
+  const auto count = static_cast<int>(stages_->size());
+  std::optional<int> paused_at;
+  for (int stage = 0; before_sync && stage < count; ++stage) {
+    if (!(*stages_)[stage].may_sync_at(step_)) continue;
+    run_stages(paused_at.value_or(0), stage, !paused_at);
+    paused_at = stage;
+    rounds_.meet();
+    const auto has_synced = [](LocalNode& node) {
+      return first_sync(node.log().current().account).has_value();
+    };
+    if (world_->any(std::ranges::any_of(nodes_, has_synced))) break;
+    before_sync(stage);
+  }
+  run_stages(paused_at.value_or(0), count, !paused_at);
 }
 
 std::vector<StepEvent> Fleet::meet() {

@@ -37,7 +37,10 @@ class Fleet {
   void resume_at(int64_t step);
 
   /// One update of every live node. Waits for other ranks only if a stage communicates.
-  void step();
+  ///
+  /// If there is a `before_sync`, the ranks meet and call it before each stage that may make the step's first
+  /// sync.
+  void step(const std::function<void(int stage)>& before_sync = {});
 
   /// Waits for all ranks, which may then use other collectives. Returns the steps since the last meeting.
   std::vector<StepEvent> meet();
@@ -45,9 +48,10 @@ class Fleet {
  private:
   void begin_step();
   void compute(LocalNode& node);
+  void run_stages(int first, int end, bool computes_first);
 
   const World* world_;
-  int stage_count_;
+  const std::vector<StageSpec>* stages_;
   int64_t micro_batch_;
   int64_t step_ = 0;
   Membership membership_;

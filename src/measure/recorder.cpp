@@ -50,6 +50,15 @@ const Fields<Correlation> correlation_fields{
     {"correlation/drift", Type::float64, 1, "distance from the averaged model",
      [](const Correlation& c) { return c.drift; }}};
 
+const Fields<Correlation> before_sync_fields{
+    {"correlation/mean_before_sync", Type::float64, 0, "mean correlation just before the step's sync",
+     [](const Correlation& c) { return one(c.mean); }},
+    {"correlation/matrix_before_sync", Type::float64, 2, "Pearson correlation just before the step's sync",
+     [](const Correlation& c) { return c.matrix; }},
+    {"correlation/drift_before_sync", Type::float64, 1,
+     "distance from the averaged model just before the step's sync",
+     [](const Correlation& c) { return c.drift; }}};
+
 const Fields<int64_t> merge_fields{{"merge/bytes", Type::int64, 0, "bytes per node to average the replicas",
                                     [](const int64_t& bytes) { return one(bytes); }}};
 
@@ -65,6 +74,7 @@ Recorder::Recorder(const RunSpec& spec, Metrics metrics)
   declare(metrics_, total_fields);
   declare(metrics_, loss_fields);
   declare(metrics_, correlation_fields);
+  declare(metrics_, before_sync_fields);
   declare(metrics_, merge_fields);
   declare(metrics_, data_fields);
   if (metrics_.values("data/step").empty())
@@ -133,8 +143,10 @@ void Recorder::add_evaluation(int64_t step, const Evaluation& evaluation) {
   fill(metrics_, accuracy_fields, row, evaluation);
 }
 
-void Recorder::add_correlation(int64_t step, const Correlation& correlation) {
-  fill(metrics_, correlation_fields, metrics_.add_row("correlation", step), correlation);
+void Recorder::add_correlation(int64_t step, const Correlation& at_end, const Correlation* before_sync) {
+  const size_t row = metrics_.add_row("correlation", step);
+  fill(metrics_, correlation_fields, row, at_end);
+  if (before_sync != nullptr) fill(metrics_, before_sync_fields, row, *before_sync);
 }
 
 void Recorder::add_merge(int64_t step, int64_t bytes) {

@@ -35,7 +35,9 @@ class Recorder {
 
   void add_step(const StepEvent& event, const Totals& totals);
   void add_evaluation(int64_t step, const Evaluation& evaluation);
-  void add_correlation(int64_t step, const Correlation& correlation);
+
+  /// `before_sync` is null where it could not be measured.
+  void add_correlation(int64_t step, const Correlation& at_end, const Correlation* before_sync);
 
   /// What each live node would give to average the replicas; 0 if they are equal.
   void add_merge(int64_t step, int64_t bytes);

@@ -9,6 +9,14 @@ std::optional<Pattern> billed_pattern(Pattern usual, const std::vector<int>& mem
   return via_server && members.front() != server_place ? std::optional(Pattern::round_trip) : std::nullopt;
 }
 
+std::optional<int> first_sync(const std::vector<Transfer>& transfers) {
+  std::optional<int> first;
+  for (const Transfer& transfer : transfers) {
+    if (transfer.pattern != Pattern::fetch) first = std::min(transfer.stage, first.value_or(transfer.stage));
+  }
+  return first;
+}
+
 std::vector<Transfer> join_accounts(const std::vector<const std::vector<Transfer>*>& accounts) {
   std::vector<size_t> next(accounts.size());
   const auto head = [&](int node) {

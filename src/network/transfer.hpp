@@ -37,6 +37,9 @@ struct Transfer {
   }
 };
 
+/// The earliest stage that made one of these transfers. A fetch is no sync.
+std::optional<int> first_sync(const std::vector<Transfer>& transfers);
+
 /// Joins the nodes' own accounts of a step into whole transfers, in an order that keeps each node's and does
 /// not depend on where the nodes ran. An account has only that node's bytes, and members only at the leader.
 std::vector<Transfer> join_accounts(const std::vector<const std::vector<Transfer>*>& accounts);

@@ -194,7 +194,7 @@ bool StageSpec::may_sync_at(int64_t step) const {
              : std::ranges::any_of(syncs, [&](const Forecast& sync) { return sync.at.ends_at(step); });
 }
 
-int64_t StageSpec::first_sync(int64_t step) const {
+int64_t StageSpec::next_sync(int64_t step) const {
   int64_t first = syncs.front().at.next_after(step);
   for (const Forecast& sync : syncs) first = std::min(first, sync.at.next_after(step));
   return first;

@@ -39,7 +39,7 @@ struct StageSpec {
   bool may_sync_at(int64_t step) const;
 
   /// The first announced sync after `step`. There must be one announced.
-  int64_t first_sync(int64_t step = 0) const;
+  int64_t next_sync(int64_t step) const;
 };
 
 /// What all of a rank's stages are built from, and what they declare between them.

@@ -28,7 +28,7 @@ std::vector<std::string> stage_warnings(const std::vector<StageSpec>& stages, in
 
     const auto comes = [&](const Forecast& sync) { return sync.at.count_until(steps) > 0; };
     if (!stage.syncs.empty() && std::ranges::none_of(stage.syncs, comes)) {
-      warnings.push_back(concat(stage.name, " first syncs at step ", stage.first_sync(),
+      warnings.push_back(concat(stage.name, " first syncs at step ", stage.next_sync(0),
                                 " but the run ends at step ", steps,
                                 ", so it will never sync; shorten its period, or lengthen the run"));
     }

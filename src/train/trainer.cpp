@@ -73,9 +73,7 @@ RunResult Trainer::loop() {
   progress_.start();
 
   while (step() < spec_.steps) {
-    ++position_.step;
-    fleet_.step();
-    step_ends_s_.push_back(wall_.seconds());
+    make_step();
     if (!pacer_.meeting_due(step()) && !evaluation_due() && !correlation_due(step()) && step() < spec_.steps)
       continue;
 
@@ -89,6 +87,16 @@ RunResult Trainer::loop() {
   return {};
 }
 
+void Trainer::make_step() {
+  ++position_.step;
+  if (correlation_due(step()) && spec_.nodes > 1) {
+    fleet_.step([&](int stage) { correlations_before_stage_[stage] = replicas().correlation(); });
+  } else {
+    fleet_.step();
+  }
+  step_ends_s_.push_back(wall_.seconds());
+}
+
 bool Trainer::evaluation_due() const {
   return spec_.eval_examples > 0 &&
          (step() == 0 || step() == spec_.steps || spec_.settings.eval.every.ends_at(step()));
@@ -100,10 +108,7 @@ bool Trainer::meet() {
   record_steps(events);
   record_attention();
   Replicas now = replicas();
-  if (correlation_due(step())) {
-    const Correlation correlation = now.correlation();
-    if (recorder_) recorder_->add_correlation(step(), correlation);
-  }
+  if (correlation_due(step())) record_correlation(events.back(), now);
   return run_evaluation(now);
 }
 
@@ -129,6 +134,18 @@ void Trainer::record_steps(const std::vector<StepEvent>& events) {
   }
   step_ends_s_.clear();
   progress_.show_step(step(), loss_sum / static_cast<double>(batches), totals.tokens);
+}
+
+// A stage that syncs in a step for which it announced no sync has had no measurement made before it.
+void Trainer::record_correlation(const StepEvent& event, Replicas& replicas) {
+  const Correlation at_end = replicas.correlation();
+  const auto before = std::exchange(correlations_before_stage_, {});
+  const std::optional<int> stage = first_sync(event.transfers);
+  if (recorder_)
+    recorder_->add_correlation(step(), at_end,
+                               !stage                    ? &at_end
+                               : before.contains(*stage) ? &before.at(*stage)
+                                                         : nullptr);
 }
 
 void Trainer::record_attention() {

@@ -46,8 +46,10 @@ class Trainer {
   Replicas replicas() const {
     return {collectives_, launch_.placement, fleet_.membership(), fleet_.models()};
   }
+  void make_step();
   bool meet();
   void record_steps(const std::vector<StepEvent>& events);
+  void record_correlation(const StepEvent& event, Replicas& replicas);
   void record_attention();
   bool run_evaluation(Replicas& replicas);
   void record_merge(Replicas& replicas);
@@ -71,6 +73,7 @@ class Trainer {
   Pacer pacer_;
   Progress progress_;
 
+  std::map<int, Correlation> correlations_before_stage_;  // in this step
   bool has_recorded_attention_ = false;
   double earlier_wall_s_;
   Stopwatch wall_;
