@@ -3,11 +3,13 @@
 #include <algorithm>
 
 #include "commands/scratch_runs.hpp"
-#include "network/transfer.hpp"
 #include "plan/run_spec.hpp"
 
 namespace skerry {
 namespace {
+
+// A check is made longer, up to this many steps, until every stage has synced twice.
+constexpr int64_t longest_check = 250;
 
 Config complete(const Config& given, const fs::path& text) {
   Values defaults{{"run.steps", "12"}, {"run.nodes", "4"},        {"network.jitter", "0.1"},
@@ -31,19 +33,19 @@ Config complete(const Config& given, const fs::path& text) {
 // Every run here is planned one step longer than it goes, so that it ends in a checkpoint of its whole state.
 class Driver {
  public:
-  Driver(const Config& config, const ScratchRuns& runs, const World& world, Log& log)
+  Driver(const Config& config, bool is_length_open, const ScratchRuns& runs, const World& world, Log& log)
       : runs_(&runs), world_(&world), log_(&log) {
     const RunSpec spec(config, world.size());
-    steps_ = spec.steps;
-    config_ =
-        with(config, {{"run.steps", concat(steps_ + 1)}, {"run.epochs", "none"}, {"run.tokens", "none"}});
-    for (const std::string& warning : spec.warnings) log.warn(warning);
+    stages_ = spec.strategy.stages;
+    set_length(config, spec.steps);
+    if (spec.nodes > 1) reach_the_syncs(is_length_open);
+    const RunSpec lengthened(config_, world.size());
+    for (const std::string& warning : lengthened.warnings) log.warn(warning);
   }
 
   bool check_all() {
     const int ranks = world_->size();
     run("reference", 1, steps_);
-    warn_if_silent();
     for (int count = 2; count <= ranks; ++count) {
       run(concat("ranks-", count), count, steps_);
       compare(concat("ranks-", count), concat("the same bits on ", count, " ranks as on 1"));
@@ -63,13 +65,71 @@ class Driver {
     runs_->train(name, with(config_, changes), ranks);
   }
 
-  void warn_if_silent() const {
-    if (!world_->is_root()) return;
-    const Metrics metrics = runs_->metrics("reference");
-    const auto is_fetch = [](double pattern) { return pattern == static_cast<int>(Pattern::fetch); };
-    if (std::ranges::all_of(metrics.values("trace/pattern"), is_fetch)) {
-      log_->warn(concat("no node communicated in these ", steps_,
-                        " steps; shorten the strategy's period, or raise run.steps"));
+  void set_length(const Config& config, int64_t steps) {
+    steps_ = steps;
+    config_ =
+        with(config, {{"run.steps", concat(steps + 1)}, {"run.epochs", "none"}, {"run.tokens", "none"}});
+  }
+
+  // The steps of each stage's first two syncs, as far as it has any. For a stage that announces none, a run
+  // tells.
+  std::vector<std::vector<int64_t>> first_syncs(int64_t probed_steps) const {
+    std::vector<std::vector<int64_t>> steps(stages_.size());
+    const auto is_unknown = [](const StageSpec& stage) { return stage.syncs.empty() && !stage.is_silent(); };
+    if (std::ranges::any_of(stages_, is_unknown)) {
+      const std::string name = concat("probe-", probed_steps);
+      run(name, 1, probed_steps, {{"run.steps", concat(probed_steps + 1)}});
+      steps = world_->from_root([&] {
+        const Metrics metrics = runs_->metrics(name);
+        for (size_t row = 0; row < metrics.values("trace/step").size(); ++row) {
+          const auto stage = static_cast<size_t>(metrics.values("trace/stage")[row]);
+          const auto step = static_cast<int64_t>(metrics.values("trace/step")[row]);
+          if (stage < steps.size() && steps[stage].size() < 2 &&
+              (steps[stage].empty() || steps[stage][0] < step))
+            steps[stage].push_back(step);
+        }
+        return steps;
+      });
+    }
+    for (size_t i = 0; i < stages_.size(); ++i) {
+      if (stages_[i].syncs.empty()) continue;
+      steps[i] = {stages_[i].next_sync(0)};
+      if (const int64_t second = stages_[i].next_sync(steps[i][0]); second < longest_check)
+        steps[i].push_back(second);
+    }
+    return steps;
+  }
+
+  // State that a stage keeps from one sync to the next goes wrong only at the second.
+  void reach_the_syncs(bool is_length_open) {
+    auto syncs = first_syncs(steps_);
+    for (size_t i = 0; i < stages_.size(); ++i) {
+      if (syncs[i].size() >= 2 || !stages_[i].syncs.empty() || stages_[i].is_silent() ||
+          steps_ >= longest_check)
+        continue;
+      syncs = first_syncs(longest_check);
+      break;
+    }
+    for (const std::vector<int64_t>& steps : syncs) {
+      if (is_length_open && !steps.empty() && steps.back() >= steps_ && steps.back() < longest_check)
+        set_length(config_, steps.back() + 1);
+    }
+    if (std::ranges::all_of(stages_, &StageSpec::is_silent))
+      log_->warn("no node communicated, since no stage syncs");
+    for (size_t i = 0; i < stages_.size(); ++i) {
+      const std::string& name = stages_[i].name;
+      if (syncs[i].empty()) {
+        if (!stages_[i].is_silent())
+          log_->warn(concat(name, " made no sync in ", std::max(steps_, longest_check),
+                            " steps, so none is checked"));
+      } else if (syncs[i].front() > steps_) {
+        all_held_ = false;
+        log_->line(concat("FAILED  ", name, " first syncs at step ", syncs[i].front(), ", after the ", steps_,
+                          " steps that are checked; shorten its period, or raise run.steps"));
+      } else if (syncs[i].back() > steps_) {
+        log_->warn(concat(name, " syncs only once in these ", steps_, " steps; raise run.steps to ",
+                          syncs[i].back() + 1));
+      }
     }
   }
 
@@ -85,6 +145,7 @@ class Driver {
   const World* world_;
   Log* log_;
   Config config_;
+  std::vector<StageSpec> stages_;
   int64_t steps_ = 0;
   bool all_held_ = true;
 };
@@ -93,8 +154,12 @@ class Driver {
 
 bool check_conformance(const Config& config, const World& world, Log& log) {
   const ScratchRuns runs(world);
+  const bool is_length_open =
+      !config.contains("run.steps") && !config.contains("run.epochs") && !config.contains("run.tokens");
   bool all_held = false;
-  world.together([&] { all_held = Driver(complete(config, runs.text()), runs, world, log).check_all(); });
+  world.together([&] {
+    all_held = Driver(complete(config, runs.text()), is_length_open, runs, world, log).check_all();
+  });
   return all_held;
 }
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from harness import assert_same_bits, train, trained
+from harness import assert_same_bits, skerry, train, trained, words
 
 PLUGIN = {"run.plugin": Path(__file__).with_name("user_stages.py")}
 
@@ -20,3 +20,13 @@ def test_a_stage_that_sets_the_rate_changes_training_and_what_is_recorded():
 def test_a_rate_that_is_set_too_late_is_an_error():
     error = train("run", PLUGIN | {"strategy.stages": "optimizer, halve-lr"}, code=1).stderr
     assert "stage halve-lr: the rate was set after adamw had used it" in error
+
+
+def test_check_goes_on_until_a_stage_has_synced_twice():
+    options = PLUGIN | {"strategy.kind": "hidden-momentum"}
+    assert "FAILED  the same bits when stopped and resumed" in skerry("check", *words(options), code=1).stdout
+
+
+def test_check_fails_where_the_length_that_it_is_given_holds_no_sync():
+    report = skerry("check", "--strategy.kind", "diloco", "--run.steps", 5, code=1).stdout
+    assert "FAILED  diloco first syncs at step 100" in report
