@@ -19,36 +19,50 @@ struct Affine {
   Tensor bias;
 };
 
-/// The differentiable pieces of a transformer. Activations are [batch, time, width].
+/// The differentiable pieces of a transformer. Activations are [batch, time, width]. This class
+/// computes each in ATen, for any device and precision. The fused CPU kernels override those that they have.
 class Kernels {
  public:
   virtual ~Kernels() = default;
 
   /// dropout(token_table[tokens] + position_table[0 .. time))
   virtual Tensor embed(const Tensor& tokens, const Tensor& token_table, const Tensor& position_table,
-                       const Dropout& dropout) const = 0;
+                       const Dropout& dropout) const;
 
   /// Over the last dimension, with epsilon 1e-5.
-  virtual Tensor layer_norm(const Tensor& x, const Affine& layer) const = 0;
+  virtual Tensor layer_norm(const Tensor& x, const Affine& layer) const;
 
   /// x weight^T + bias
-  virtual Tensor linear(const Tensor& x, const Affine& layer) const = 0;
+  virtual Tensor linear(const Tensor& x, const Affine& layer) const;
 
   /// residual + dropout(linear(x))
   virtual Tensor add_linear(const Tensor& residual, const Tensor& x, const Affine& layer,
-                            const Dropout& dropout) const = 0;
+                            const Dropout& dropout) const;
 
   /// The exact GELU of linear(x).
-  virtual Tensor linear_gelu(const Tensor& x, const Affine& layer) const = 0;
+  virtual Tensor linear_gelu(const Tensor& x, const Affine& layer) const;
 
   /// Causal attention with dropout on its weights. `qkv` holds queries, keys and values side by side.
-  virtual Tensor attention(const Tensor& qkv, int64_t heads, const Dropout& dropout) const = 0;
+  virtual Tensor attention(const Tensor& qkv, int64_t heads, const Dropout& dropout) const;
+
+  /// The same, where `keys` and `values` may have fewer heads, each of which serves consecutive query heads.
+  virtual Tensor grouped_attention(const Tensor& queries, const Tensor& keys, const Tensor& values,
+                                   int64_t heads, const Dropout& dropout) const;
+
+  /// GELU's tanh approximation.
+  virtual Tensor gelu_tanh(const Tensor& x) const;
+
+  /// silu(gate) * x
+  virtual Tensor gated_silu(const Tensor& gate, const Tensor& x) const;
+
+  /// weight * x / sqrt(mean(x^2) + epsilon) over the last dimension, in the weight's precision.
+  virtual Tensor rms_norm(const Tensor& x, const Tensor& weight, double epsilon) const;
 
   /// The mean cross-entropy of the logits x weight^T against `targets`.
-  virtual Tensor linear_cross_entropy(const Tensor& x, const Tensor& weight, const Tensor& targets) const = 0;
+  virtual Tensor linear_cross_entropy(const Tensor& x, const Tensor& weight, const Tensor& targets) const;
 
   /// The Euclidean norm of a flat tensor as a float32 scalar, summed in float64. Not differentiable.
-  virtual Tensor norm(const Tensor& flat) const = 0;
+  virtual Tensor norm(const Tensor& flat) const;
 };
 
 }  // namespace skerry

@@ -108,7 +108,7 @@ class Gpt final : public Model {
       const Tensor mixed = k.attention(qkv, shape_.heads, pass.dropout(dropout_));
       x = k.add_linear(x, mixed, pass[block.merge], pass.dropout(dropout_));
       const Tensor normal = k.layer_norm(x, pass[block.mlp_norm]);
-      const Tensor hidden = tanh_gelu_ ? at::gelu(k.linear(normal, pass[block.expand]), "tanh")
+      const Tensor hidden = tanh_gelu_ ? k.gelu_tanh(k.linear(normal, pass[block.expand]))
                                        : k.linear_gelu(normal, pass[block.expand]);
       x = k.add_linear(x, hidden, pass[block.contract], pass.dropout(dropout_));
     }

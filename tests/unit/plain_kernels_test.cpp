@@ -2,6 +2,8 @@
 
 #include <ATen/autocast_mode.h>
 
+#include <numbers>
+
 #include "helpers.hpp"
 #include "kernels/attention_backend.hpp"
 #include "kernels/cross_entropy.hpp"
@@ -105,6 +107,28 @@ TEST(PlainKernels, ADropoutMaskDependsOnItsKeyAloneAndLeavesTheGeneratorAsItWas)
     EXPECT_FALSE(at::equal(first, use({0.5, Key(2)})));
     at::manual_seed(1);
     EXPECT_TRUE(at::equal(next_draw, at::rand({4})));
+  }
+}
+
+TEST(PlainKernels, TheSmallOperationsMatchTheirFormulas) {
+  at::manual_seed(0);
+  const Tensor x = at::randn({2, 5, 12}, at::kDouble);
+  const Tensor y = at::randn({2, 5, 12}, at::kDouble);
+  for (const Kernels* k : {&plain_kernels(), &fused_kernels()}) {
+    EXPECT_TRUE(at::allclose(k->gated_silu(x, y), x / (1 + (-x).exp()) * y));
+    EXPECT_TRUE(at::allclose(
+        k->gelu_tanh(x), x / 2 * (1 + (std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x.pow(3))).tanh())));
+    EXPECT_TRUE(at::allclose(k->rms_norm(x, y[0][0], 0.1), at::rms_norm(x, {12}, y[0][0], 0.1)));
+    // Six query heads of size 2 share two key heads.
+    const Tensor keys = y.narrow(2, 0, 4);
+    const Tensor values = y.narrow(2, 4, 4);
+    const auto repeated = [](const Tensor& few) {
+      return few.unflatten(2, {2, 2}).repeat_interleave(3, 2).flatten(2);
+    };
+    const Tensor expected =
+        fused_kernels().attention(at::cat({x, repeated(keys), repeated(values)}, 2).to(at::kFloat), 6, {});
+    EXPECT_TRUE(
+        at::allclose(k->grouped_attention(x, keys, values, 6, {}).to(at::kFloat), expected, 1e-5, 1e-5));
   }
 }
 

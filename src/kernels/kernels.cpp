@@ -1,0 +1,88 @@
+#include "skerry/kernels.hpp"
+
+#include "kernels/cross_entropy.hpp"
+#include "kernels/plain.hpp"
+
+namespace skerry {
+namespace {
+
+// ATen draws masks from the default generator. This lends that to one key, and then gives it back as it was.
+template <class Operation>
+Tensor with_keyed_mask(const Dropout& dropout, at::Device device, const Operation& operation) {
+  if (dropout.rate == 0) return operation();
+  at::Generator generator = at::globalContext().defaultGenerator(device);
+  const Tensor state = generator.get_state();
+  seed_default_generator(device, dropout.key);
+  Tensor result = operation();
+  generator.set_state(state);
+  return result;
+}
+
+Tensor drop(const Tensor& x, const Dropout& dropout) {
+  return with_keyed_mask(dropout, x.device(), [&] { return at::dropout(x, dropout.rate, true); });
+}
+
+}  // namespace
+
+Tensor Kernels::embed(const Tensor& tokens, const Tensor& token_table, const Tensor& position_table,
+                      const Dropout& dropout) const {
+  const Tensor sum = at::embedding(token_table, tokens) + position_table.narrow(0, 0, tokens.size(1));
+  return drop(sum, dropout);
+}
+
+Tensor Kernels::layer_norm(const Tensor& x, const Affine& layer) const {
+  return at::layer_norm(x, {x.size(-1)}, layer.weight, layer.bias);
+}
+
+Tensor Kernels::linear(const Tensor& x, const Affine& layer) const {
+  return at::linear(x, layer.weight, layer.bias);
+}
+
+Tensor Kernels::add_linear(const Tensor& residual, const Tensor& x, const Affine& layer,
+                           const Dropout& dropout) const {
+  return residual + drop(linear(x, layer), dropout);
+}
+
+Tensor Kernels::linear_gelu(const Tensor& x, const Affine& layer) const { return at::gelu(linear(x, layer)); }
+
+Tensor Kernels::attention(const Tensor& qkv, int64_t heads, const Dropout& dropout) const {
+  const auto parts = qkv.chunk(3, -1);
+  return Kernels::grouped_attention(parts[0], parts[1], parts[2], heads, dropout);
+}
+
+Tensor Kernels::linear_cross_entropy(const Tensor& x, const Tensor& weight, const Tensor& targets) const {
+  return chunked_cross_entropy(x, weight, targets);
+}
+
+// In pieces, because the conversion to float64 makes a copy.
+Tensor Kernels::norm(const Tensor& flat) const {
+  constexpr int64_t piece_size = int64_t{1} << 24U;
+  std::vector<Tensor> norms;
+  for (const Tensor& piece : flat.split(piece_size)) {
+    norms.push_back(at::linalg_vector_norm(piece, 2, {}, false, at::kDouble));
+  }
+  return at::linalg_vector_norm(at::stack(norms)).to(at::kFloat);
+}
+
+Tensor Kernels::gelu_tanh(const Tensor& x) const { return at::gelu(x, "tanh"); }
+
+Tensor Kernels::gated_silu(const Tensor& gate, const Tensor& x) const { return at::silu(gate) * x; }
+
+Tensor Kernels::rms_norm(const Tensor& x, const Tensor& weight, double epsilon) const {
+  const Tensor wide = x.to(weight.scalar_type());
+  return weight * (wide * (wide.square().mean(-1, /*keepdim=*/true) + epsilon).rsqrt());
+}
+
+Tensor Kernels::grouped_attention(const Tensor& queries, const Tensor& keys, const Tensor& values,
+                                  int64_t heads, const Dropout& dropout) const {
+  const int64_t head_size = queries.size(-1) / heads;
+  const auto by_head = [&](const Tensor& x) { return x.unflatten(-1, {-1, head_size}).transpose(1, 2); };
+  const Tensor mixed = with_keyed_mask(dropout, queries.device(), [&] {
+    return at::scaled_dot_product_attention(
+        by_head(queries), by_head(keys), by_head(values), {}, dropout.rate,
+        /*is_causal=*/true, {}, /*enable_gqa=*/keys.size(-1) != queries.size(-1));
+  });
+  return mixed.transpose(1, 2).flatten(2);
+}
+
+}  // namespace skerry
