@@ -12,8 +12,9 @@ from statistics import median
 import numpy as np
 import one_gpu
 from markdown_table import header, row
-from measure import HERE, RANKS, JobError, Skerry, launch, mpirun, python, pytorch
 from workloads import TARGETS, WORKLOADS
+
+from measure import HERE, RANKS, JobError, Skerry, launch, mpirun, python, pytorch
 
 SMALL = WORKLOADS["small"]
 

@@ -8,8 +8,9 @@ from dataclasses import replace
 
 import numpy as np
 from markdown_table import header, row
-from measure import JobError, Skerry, pytorch
 from workloads import GPT2, PRESETS, SCALING, Workload
+
+from measure import JobError, Skerry, pytorch
 
 # Each has a workload, the name of Skerry's peer, and the flags that make baseline.py that peer.
 COMPARISONS = {

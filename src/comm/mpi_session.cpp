@@ -54,6 +54,12 @@ void choose_open_mpi_defaults() {
     ::setenv("OMPI_MCA_pml", "ob1", 0);
     ::setenv("OMPI_MCA_btl", "^tcp,ofi,uct,openib,usnic", 0);
   }
+  // These add up within each host first, so a sum's last bits would depend on how the ranks lie on the hosts.
+  for (const char* name :
+       {"OMPI_MCA_coll_han_priority", "OMPI_MCA_coll_acoll_priority", "OMPI_MCA_coll_xhc_priority",
+        "OMPI_MCA_coll_hcoll_enable", "OMPI_MCA_coll_ucc_enable"}) {
+    ::setenv(name, "0", 0);
+  }
   // Open MPI 4 would start a daemon for a process that has no launcher.
   ::setenv("OMPI_MCA_ess_singleton_isolated", "1", 0);
 }
