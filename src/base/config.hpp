@@ -45,6 +45,12 @@ void set_once(Config& config, const std::string& key, const Setting& setting);
 /// Reads INI text as options.
 Config parse_ini(std::string_view bytes, const std::filesystem::path& source);
 
+/// How a config that Skerry has saved begins. Its paths are the system's own bytes, which need not be UTF-8.
+inline constexpr std::string_view saved_config_heading = "# Written by skerry train.";
+
+/// Reads what format_ini() wrote.
+Config parse_saved_ini(std::string_view text, const std::filesystem::path& source);
+
 /// INI text that parse_ini reads back to the same values.
 std::string format_ini(const std::map<std::string, std::string>& values);
 

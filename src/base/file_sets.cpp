@@ -24,12 +24,12 @@ std::pair<std::string, std::string> sort_key(const fs::path& path) {
   return {key, path.filename().string()};
 }
 
-std::vector<fs::path> matching(const fs::path& folder, const std::vector<std::string>& patterns) {
+std::vector<fs::path> matching(const fs::path& folder, const std::vector<std::string>& patterns, int flags) {
   std::vector<fs::path> files;
   if (!fs::is_directory(folder)) return files;
   for (const auto& entry : fs::directory_iterator(folder)) {
     const auto matches = [&](const std::string& pattern) {
-      return ::fnmatch(pattern.c_str(), entry.path().filename().c_str(), FNM_PERIOD) == 0;
+      return ::fnmatch(pattern.c_str(), entry.path().filename().c_str(), FNM_PERIOD | flags) == 0;
     };
     if (!entry.is_directory() && std::ranges::any_of(patterns, matches)) files.push_back(entry.path());
   }
@@ -40,10 +40,10 @@ std::vector<fs::path> matching(const fs::path& folder, const std::vector<std::st
 }  // namespace
 
 std::vector<fs::path> files_at(const fs::path& path) {
-  if (!fs::exists(path)) return matching(path.parent_path(), {path.filename().string()});
+  if (!fs::exists(path)) return matching(path.parent_path(), {path.filename().string()}, 0);
   if (!fs::is_directory(path)) return {path};
-  const std::vector<fs::path> shards = matching(path, {"*.npy", "*.bin"});
-  return shards.empty() ? matching(path, {"*.txt"}) : shards;
+  const std::vector<fs::path> shards = matching(path, {"*.npy", "*.bin"}, FNM_CASEFOLD);
+  return shards.empty() ? matching(path, {"*.txt"}, FNM_CASEFOLD) : shards;
 }
 
 std::string fingerprint(const std::vector<fs::path>& files) {

@@ -26,7 +26,7 @@ void require_network_keys(const Config& changes) {
 
 // INI text with its [network] part replaced.
 std::string with_network(const std::string& text, std::map<std::string, std::string> values) {
-  for (const auto& [key, setting] : parse_ini(text, metrics_file)) {
+  for (const auto& [key, setting] : parse_saved_ini(text, metrics_file)) {
     if (!is_network_key(key)) values.try_emplace(key, setting.text);
   }
   return format_ini(values);
@@ -61,7 +61,7 @@ void retime(const fs::path& folder, const Config& changes, bool overwrite, Log& 
   if (metrics.values("train/step").empty())
     throw InputError("the run in ", folder.string(), " has made no step yet");
 
-  Config config = parse_ini(metrics.config, folder / metrics_file);
+  Config config = parse_saved_ini(metrics.config, folder / metrics_file);
   overlay(config, changes);
   Options options(config);
   const NetworkSettings settings(options);

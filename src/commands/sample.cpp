@@ -76,7 +76,7 @@ std::string sample(const fs::path& folder, const std::string& prompt, const Conf
   if (!fs::exists(folder / model_file))
     throw InputError(folder.string(), " has no ", model_file, "; name the run.out folder of a finished run");
 
-  const Config config = parse_ini(read_metrics(folder / metrics_file).config, folder / metrics_file);
+  const Config config = parse_saved_ini(read_metrics(folder / metrics_file).config, folder / metrics_file);
   const auto number = [&](const char* key) {
     return config.contains(key) ? parse_integer(config.at(key).text).value_or(0) : 0;
   };

@@ -15,8 +15,8 @@ std::string value_in(const Config& config, const std::string& key) {
 
 // Files count as the same when their contents are, so a project may move.
 std::vector<std::string> differences(const RunSpec& spec, const Options& options, const Metrics& earlier) {
-  const Config before = parse_ini(earlier.config, metrics_file);
-  const Config inputs_before = parse_ini(earlier.inputs, metrics_file);
+  const Config before = parse_saved_ini(earlier.config, metrics_file);
+  const Config inputs_before = parse_saved_ini(earlier.inputs, metrics_file);
   const auto now = options.resolved();
   std::vector<std::string> found;
   for (const auto& [key, value] : now) {

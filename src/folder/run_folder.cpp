@@ -7,6 +7,7 @@
 #include <cerrno>
 #include <cstring>
 
+#include "base/config.hpp"
 #include "io/checkpoint_store.hpp"
 #include "io/metrics.hpp"
 #include "skerry/error.hpp"
@@ -14,7 +15,6 @@
 namespace skerry {
 namespace {
 
-constexpr std::string_view config_heading = "# Written by skerry train.";
 constexpr const char* other_folder = "choose another run.out";
 
 }  // namespace
@@ -49,7 +49,7 @@ void RunFolder::write_config(const std::string& resolved) const {
   make_folder(path_ / checkpoints_folder);
   write_atomically(
       path_ / config_file,
-      concat(config_heading, " Every option is resolved: run this with another run.out to repeat the run.\n",
+      concat(saved_config_heading, " Every option is resolved: run this with another run.out to repeat the run.\n",
              resolved));
 }
 
@@ -68,7 +68,7 @@ void RunFolder::publish(const Metrics& metrics) {
 void require_no_foreign_files(const fs::path& folder) {
   std::error_code unreadable;
   const auto exists = [&](const char* name) { return fs::exists(folder / name, unreadable); };
-  if (exists(config_file) && read_file(folder / config_file).starts_with(config_heading)) return;
+  if (exists(config_file) && read_file(folder / config_file).starts_with(saved_config_heading)) return;
   for (const char* name : {metrics_file, config_file, model_file}) {
     if (!exists(name)) continue;
     try {

@@ -18,7 +18,7 @@ namespace {
 using Numbered = std::vector<std::pair<size_t, StudyRun>>;
 
 Numbered choose_runs(const StudyFile& study, const std::optional<std::string>& only) {
-  if (std::error_code unreadable; fs::exists(study.out / metrics_file, unreadable))
+  if (std::error_code unreadable; fs::is_regular_file(study.out / metrics_file, unreadable))
     throw InputError(study.out.string(), " holds a single run; choose another run.out for the study");
   Numbered runs;
   for (StudyRun& run : expand(study)) runs.emplace_back(runs.size(), std::move(run));

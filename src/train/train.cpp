@@ -45,7 +45,7 @@ EarlierStart describe_earlier_start(const RunSpec& spec, const Hardware& hardwar
     log.warn(concat("the ", name, " was ", metrics.attributes[name], " and is now ", now,
                     ", so the last bits may differ from an unbroken run's"));
   }
-  const Config config = parse_ini(metrics.config, metrics_file);
+  const Config config = parse_saved_ini(metrics.config, metrics_file);
   const auto number = [&](const char* key) { return parse_integer(config.at(key).text).value_or(0); };
   return {status, {number("run.threads"), number("data.micro-batch")}};
 }
