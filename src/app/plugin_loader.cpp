@@ -2,6 +2,8 @@
 
 #include <dlfcn.h>
 
+#include <algorithm>
+
 #include "base/files.hpp"
 #include "base/python_bridge.hpp"
 #include "base/registry.hpp"
@@ -31,15 +33,28 @@ void load_library(const fs::path& path) {
   if (::dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL) == nullptr) throw InputError("run.plugin: ", ::dlerror());
 }
 
+// A word counts once for each registry that has it.
+std::multiset<std::string> all_keywords() {
+  std::multiset<std::string> all;
+  for (const auto& names : {stages().names(), strategies().names(), optimizers().names(), codecs().names(),
+                            models().names(), data_sources().names()}) {
+    all.insert(names.begin(), names.end());
+  }
+  return all;
+}
+
 }  // namespace
 
 void load_plugin(const fs::path& path) {
+  const std::multiset<std::string> before = all_keywords();
   if (path.extension() == ".py") {
     python_bridge().load_plugin(path);
   } else {
     load_library(path);
   }
   require_unique_keywords();
+  std::set<std::string>& own = plugin_keywords()[path];
+  std::ranges::set_difference(all_keywords(), before, std::inserter(own, own.end()));
 }
 
 }  // namespace skerry

@@ -1,6 +1,7 @@
 #include "base/file_sets.hpp"
 
 #include <fnmatch.h>
+#include <sys/stat.h>
 
 #include <algorithm>
 #include <cctype>
@@ -10,6 +11,8 @@
 
 namespace skerry {
 namespace {
+
+constexpr size_t most_whole_bytes = size_t{256} << 20U;
 
 // The name with its numbers padded to one width.
 std::pair<std::string, std::string> sort_key(const fs::path& path) {
@@ -46,8 +49,24 @@ std::vector<fs::path> files_at(const fs::path& path) {
   return shards.empty() ? matching(path, {"*.txt"}, FNM_CASEFOLD) : shards;
 }
 
-std::string fingerprint(const std::vector<fs::path>& files) {
-  constexpr size_t whole_limit = size_t{256} << 20U;
+std::vector<FileStamp> stamps_of(const std::vector<fs::path>& files) {
+  std::vector<FileStamp> stamps(files.size());
+  for (size_t i = 0; i < files.size(); ++i) {
+    if (struct stat status{}; ::stat(files[i].c_str(), &status) == 0)
+      stamps[i] = {status.st_ino, status.st_size, status.st_ctim.tv_sec * 1'000'000'000 + status.st_ctim.tv_nsec};
+  }
+  return stamps;
+}
+
+size_t equal_share_limit(const std::vector<fs::path>& files) { return most_whole_bytes / std::max<size_t>(files.size(), 1); }
+
+size_t whole_file_limit(const std::vector<fs::path>& files) {
+  size_t total = 0;
+  for (const FileStamp& stamp : stamps_of(files)) total += stamp.bytes;
+  return total <= most_whole_bytes ? most_whole_bytes : equal_share_limit(files);
+}
+
+std::string fingerprint(const std::vector<fs::path>& files, size_t whole_limit) {
   constexpr size_t sample_bytes = 4096;
   const size_t samples = std::max<size_t>(1, 1024 / files.size());
   size_t size = 0;
@@ -56,7 +75,7 @@ std::string fingerprint(const std::vector<fs::path>& files) {
     const MappedFile file(path);
     const std::string_view bytes = file.bytes();
     size += bytes.size();
-    if (bytes.size() <= std::max(sample_bytes, whole_limit / files.size())) {
+    if (bytes.size() <= std::max(sample_bytes, whole_limit)) {
       sum = checksum(bytes, sum);
       continue;
     }

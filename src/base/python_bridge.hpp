@@ -24,6 +24,9 @@ class PythonBridge {
   virtual std::unique_ptr<Model> make_model(const FunctionName& factory, ModelSetup& setup) = 0;
   virtual Data open_data(const FunctionName& factory, const Section& options, int nodes) = 0;
 
+  /// The user's modules that a loaded file imports, and the files that it and its function have read.
+  virtual std::vector<std::filesystem::path> files_used_by(const std::filesystem::path& file, const std::string& function) = 0;
+
   /// With the Hugging Face tokenizer of that name.
   virtual std::vector<int64_t> encode(const std::string& tokenizer, const std::string& text) = 0;
   virtual std::string decode(const std::string& tokenizer, const std::vector<int64_t>& tokens) = 0;

@@ -15,6 +15,11 @@ std::string& duplicate() {
 
 void report_duplicate_keyword(const std::string& name) { duplicate() = name; }
 
+std::map<std::filesystem::path, std::set<std::string>>& plugin_keywords() {
+  static std::map<std::filesystem::path, std::set<std::string>> keywords;
+  return keywords;
+}
+
 void require_unique_keywords() {
   if (!duplicate().empty()) {
     throw InputError("the keyword '", duplicate(), "' is registered twice; rename it in the plug-in");

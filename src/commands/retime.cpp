@@ -78,7 +78,7 @@ void retime(const fs::path& folder, const Config& changes, bool overwrite, Log& 
   metrics.config = with_network(metrics.config, values);
   if (!metrics.effects.empty()) metrics.effects = with_network(metrics.effects, options.effects());
   std::map<std::string, std::string> prints;
-  if (!settings.matrix.empty()) prints["network.matrix"] = fingerprint({settings.matrix});
+  if (!settings.matrix.empty()) prints["network.matrix"] = fingerprint({settings.matrix}, whole_file_limit({settings.matrix}));
   metrics.inputs = with_network(metrics.inputs, prints);
   save_copy(metrics, folder, expand_home(values["run.out"]), overwrite, log);
 }

@@ -13,29 +13,41 @@ std::string value_in(const Config& config, const std::string& key) {
   return config.contains(key) ? config.at(key).text : "not set";
 }
 
+bool may_differ(const std::string& effect) {
+  return effect == effect_name(Effect::launch) || effect == effect_name(Effect::unused);
+}
+
 // Files count as the same when their contents are, so a project may move.
+std::vector<std::string> changed_inputs(const RunSpec& spec, const Options& options, const Config& before) {
+  std::vector<std::string> found;
+  for (const auto& [key, input] : spec.inputs) {
+    const Option* option = options.find(key);
+    if (key == examples_key || !before.contains(key) || (option != nullptr && option->effect == Effect::unused)) continue;
+    if (input.fingerprint == before.at(key).text || input.has_fingerprint(before.at(key).text)) continue;
+    found.push_back(concat(input.name(key), " has other contents", option == nullptr ? "" : " (" + option->value + ")"));
+  }
+  return found;
+}
+
 std::vector<std::string> differences(const RunSpec& spec, const Options& options, const Metrics& earlier) {
   const Config before = parse_saved_ini(earlier.config, metrics_file);
   const Config inputs_before = parse_saved_ini(earlier.inputs, metrics_file);
+  const Config effects_before = parse_saved_ini(earlier.effects, metrics_file);
   const auto now = options.resolved();
-  std::vector<std::string> found;
+  std::vector<std::string> found = changed_inputs(spec, options, inputs_before);
   for (const auto& [key, value] : now) {
     const Option& option = *options.find(key);
     // An automatic choice is taken over from the earlier start, and a newer option may be at its default.
     const bool is_open = (value == "auto" && option.effect == Effect::rounding) ||
                          (!before.contains(key) && options.given(key) == nullptr);
-    if (is_open || option.effect == Effect::launch) continue;
-    if (spec.inputs.contains(key) && inputs_before.contains(key)) {
-      if (spec.inputs.at(key).fingerprint != inputs_before.at(key).text)
-        found.push_back(concat(key, " has other contents (", value, ")"));
-    } else if (value != (option.spelling ? option.spelling(value_in(before, key)) : value_in(before, key))) {
-      found.push_back(concat(key, " was ", value_in(before, key), " and is now ", value));
-    }
+    if (is_open || may_differ(effect_name(option.effect)) || (spec.inputs.contains(key) && inputs_before.contains(key))) continue;
+    const std::string was = option.spelling ? option.spelling(value_in(before, key)) : value_in(before, key);
+    if (value != was) found.push_back(concat(key, " was ", was, " and is now ", value));
   }
   for (const auto& [key, setting] : before) {
     const Option* option = options.find(key);
-    if (!now.contains(key) && (option == nullptr || option->effect != Effect::launch))
-      found.push_back(concat(key, " was ", setting.text, " and is now not in use"));
+    const bool is_free = may_differ(value_in(effects_before, key)) || (option != nullptr && option->effect == Effect::launch);
+    if (!now.contains(key) && !is_free) found.push_back(concat(key, " was ", setting.text, " and is now not in use"));
   }
   if (found.empty() && inputs_before.contains(examples_key) &&
       inputs_before.at(examples_key).text != spec.inputs.at(examples_key).fingerprint) {

@@ -10,7 +10,9 @@ void require_launchable(const RunSpec& spec, const World& world) {
   auto facts = spec.options().resolved();
   std::erase_if(facts,
                 [&](const auto& fact) { return spec.options().find(fact.first)->effect == Effect::launch; });
-  for (const auto& [key, input] : spec.inputs) facts[key] = input.fingerprint;
+  for (const auto& [key, input] : spec.inputs) {
+    if (!key.starts_with(python_file_prefix)) facts[key] = input.fingerprint;
+  }
   for (const auto& [key, value] : world.from_root([&] { return facts; })) {
     if (facts[key] != value)
       throw InputError(key, " is not what it is on rank 0; give all ranks the same options and files");

@@ -1,7 +1,7 @@
 #include "plan/inputs.hpp"
 
-#include "base/file_sets.hpp"
 #include "base/files.hpp"
+#include "base/python_bridge.hpp"
 #include "skerry/error.hpp"
 
 namespace skerry {
@@ -19,16 +19,45 @@ std::string probe_examples(const BatchSource& batches) {
   return concat(batches.examples(), "-", batches.val_examples(), "-", std::hex, sum);
 }
 
+// Each is named by its place relative to the file that uses it, so a project may move.
+void add_python_files(const fs::path& user, const std::string& function, Inputs& inputs) {
+  const std::vector<fs::path> files = python_bridge().files_used_by(user, function);
+  const size_t limit = whole_file_limit(files);
+  for (const fs::path& file : files) {
+    const uint32_t place = checksum(file.lexically_relative(user.parent_path()).string());
+    inputs[concat(python_file_prefix, std::hex, place)] = Input({file}, limit);
+  }
+}
+
 }  // namespace
 
+Input::Input(std::vector<fs::path> paths, size_t whole_limit, std::string suffix)
+    : files(std::move(paths)),
+      stamps(stamps_of(files)),
+      fingerprint(skerry::fingerprint(files, whole_limit) + suffix),
+      whole_limit_(whole_limit),
+      suffix_(std::move(suffix)) {}
+
+bool Input::has_fingerprint(const std::string& expected) const {
+  const auto matches = [&](size_t limit) { return skerry::fingerprint(files, limit) + suffix_ == expected; };
+  return !files.empty() && (matches(whole_limit_) || matches(equal_share_limit(files)));
+}
+
+std::string Input::name(const std::string& key) const {
+  return key.starts_with(python_file_prefix) ? concat(files.front().string(), ", which the Python code uses,") : key;
+}
+
 Inputs find_inputs(const Options& options, const BatchSource& batches) {
-  Inputs inputs{{examples_key, {{}, probe_examples(batches)}}};
+  Inputs inputs;
+  inputs[examples_key].fingerprint = probe_examples(batches);
   for (const Option& option : options.declared()) {
     if (option.files.empty()) continue;
     const bool is_function = option.type == "file.py:function";
-    inputs[option.key] = {
-        option.files,
-        fingerprint(option.files) + (is_function ? option.value.substr(option.value.rfind(':')) : "")};
+    const std::string function = is_function ? option.value.substr(option.value.rfind(':') + 1) : "";
+    Input& input = inputs[option.key] = {option.files, whole_file_limit(option.files), is_function ? ":" + function : ""};
+    input.is_read_while_training = option.key != "model.init" && option.key != "run.plugin";
+    const bool is_python = is_function || (option.key == "run.plugin" && option.files[0].extension() == ".py");
+    if (is_python && option.effect != Effect::unused) add_python_files(option.files[0], function, inputs);
   }
   return inputs;
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/registry.hpp"
 #include "base/strings.hpp"
 #include "plan/catalogue.hpp"
 
@@ -77,6 +78,18 @@ StrategySpec rehearse_strategy(const RunSpec& spec) {
   return strategy;
 }
 
+// One plug-in often serves a whole study, and editing it must not make other runs of the arms that do not use it.
+// A plug-in that adds no keyword, or that may have added the device, is there for what it does when it loads.
+Options& with_plugins_effect(Options& options, const Settings& settings) {
+  const std::set<std::string>& keywords = plugin_keywords()[settings.startup.plugin];
+  const auto is_its = [&](const std::string& word) { return keywords.contains(word); };
+  if (!keywords.empty() && !c10::is_privateuse1_backend_registered() && std::ranges::none_of(settings.stage_names, is_its) &&
+      std::ranges::none_of(options.declared(), is_its, &Option::value)) {
+    options.set_effect("run.plugin", Effect::unused);
+  }
+  return options;
+}
+
 std::vector<std::string> collect_warnings(const RunSpec& spec) {
   std::vector<std::string> warnings = spec.strategy.warnings;
   if (const auto unread = spec.options().unread(); !unread.empty())
@@ -109,7 +122,7 @@ RunSpec::RunSpec(const Config& config, int default_nodes)
       steps(count_steps(*this)),
       eval_examples(count_eval_examples(*this)),
       strategy(rehearse_strategy(*this)),
-      inputs(find_inputs(options_, batches)),
+      inputs(find_inputs(with_plugins_effect(options_, settings), batches)),
       warnings(collect_warnings(*this)) {
   options_.freeze();
 }

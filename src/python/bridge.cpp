@@ -14,7 +14,7 @@ class Bridge final : public PythonBridge {
   }
 
   void load_plugin(const std::filesystem::path& file) override {
-    in_python(ExitCode::bad_input, [&] { bridge_module().attr("load_file")(file.string()); });
+    in_python(ExitCode::bad_input, [&] { bridge_module().attr("load_file")(python_path(file)); });
   }
 
   std::unique_ptr<Model> make_model(const FunctionName& factory, ModelSetup& setup) override {
@@ -22,6 +22,13 @@ class Bridge final : public PythonBridge {
   }
   Data open_data(const FunctionName& factory, const Section& options, int nodes) override {
     return open_python_data(factory, options, nodes);
+  }
+
+  std::vector<std::filesystem::path> files_used_by(const std::filesystem::path& file, const std::string& function) override {
+    const auto names = in_python(ExitCode::bad_input, [&] {
+      return bridge_module().attr("files_used_by")(python_path(file), function).cast<std::vector<std::string>>();
+    });
+    return {names.begin(), names.end()};
   }
 
   std::vector<int64_t> encode(const std::string& tokenizer, const std::string& text) override {

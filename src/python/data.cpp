@@ -33,7 +33,7 @@ class PythonDataset final : public Dataset {
 Data open_python_data(const FunctionName& factory, const Section& options, int nodes) {
   return in_python(ExitCode::bad_input, [&] {
     const py::tuple sets =
-        bridge_module().attr("open_data")(factory.file.string(), factory.name, options, nodes);
+        bridge_module().attr("open_data")(python_path(factory.file), factory.name, options, nodes);
     Data data;
     std::vector<SharedDataset> val;
     for (const py::handle set : sets[0]) data.train.push_back(std::make_shared<PythonDataset>(set));

@@ -15,6 +15,10 @@ Held hold(py::object object) {
           }};
 }
 
+py::str python_path(const std::filesystem::path& path) {
+  return py::module_::import("os").attr("fsdecode")(py::bytes(path.string()));
+}
+
 std::string describe(const py::error_already_set& error) {
   try {
     return bridge_module()

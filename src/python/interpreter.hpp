@@ -2,6 +2,7 @@
 
 #include <torch/csrc/utils/pybind.h>
 
+#include <filesystem>
 #include <memory>
 
 #include "skerry/error.hpp"
@@ -16,6 +17,9 @@ py::module_ bridge_module();
 /// A Python object that may be copied and dropped without the GIL.
 using Held = std::shared_ptr<py::object>;
 Held hold(py::object object);
+
+/// A path as Python spells it, also where its bytes are not UTF-8.
+py::str python_path(const std::filesystem::path& path);
 
 std::string describe(const py::error_already_set& error);
 

@@ -13,7 +13,7 @@ class PythonModel final : public Model {
     const py::dict facts(py::arg("vocab") = data.vocab, py::arg("context") = data.context,
                          py::arg("classes") = data.classes,
                          py::arg("input_shape") = py::tuple(py::cast(data.input)));
-    module_ = hold(bridge_module().attr("BoundModule")(factory.file.string(), factory.name, setup.options(),
+    module_ = hold(bridge_module().attr("BoundModule")(python_path(factory.file), factory.name, setup.options(),
                                                        facts, setup.key().bits()));
 
     for (const py::handle entry : module_->attr("entries")) {

@@ -28,6 +28,7 @@ Trainer::Trainer(const RunSpec& spec, const Launch& launch, Fleet& fleet, Collec
       collectives_(collectives),
       folder_(folder),
       log_(log),
+      input_watch_(spec.inputs),
       checkpoints_(spec.settings.run.out, fleet.states(), spec.settings.checkpoint.keep, world_),
       evaluator_(spec, fleet.runner(), launch.micro_batch.size, world_),
       position_(restore(std::move(description))),
@@ -53,7 +54,16 @@ Trainer::Position Trainer::restore(Metrics description) {
 RunResult Trainer::run() {
   RunResult result;
   try {
-    world_.together([&] { result = loop(); });
+    world_.together([&] {
+      try {
+        result = loop();
+      } catch (const SharedError&) {
+        throw;
+      } catch (const std::exception&) {
+        input_watch_.check(log_);  // a changed input explains an error better than the error itself does
+        throw;
+      }
+    });
   } catch (const SharedError& error) {
     try {
       publish(error.code() == ExitCode::diverged ? "diverged" : "stopped");
@@ -105,6 +115,8 @@ bool Trainer::evaluation_due() const {
 // Returns false if an evaluation was given up.
 bool Trainer::meet() {
   const std::vector<StepEvent> events = fleet_.meet();
+  input_watch_.check_if_due(log_);
+  world_.barrier();  // nothing is recorded if any rank has read a changed input
   record_steps(events);
   record_attention();
   Replicas now = replicas();
@@ -167,6 +179,8 @@ bool Trainer::run_evaluation(Replicas& replicas) {
   const auto result =
       evaluator_.evaluate(replicas, [&] { return stopwatch.seconds() > 1 && pacer_.is_asked_to_stop(); });
   if (!result) return false;
+  input_watch_.check(log_);
+  world_.barrier();
   if (recorder_) recorder_->add_evaluation(step(), *result);
   if (step() > 0) record_merge(replicas);
   const bool local_is_finite = !result->local || std::isfinite(result->local->loss);
@@ -198,6 +212,7 @@ void Trainer::publish(const std::string& status) {
 
 void Trainer::save() {
   const Stopwatch stopwatch;
+  input_watch_.check(log_);
   require_finite_weights();
   checkpoints_.save(step(), recorder_ ? &recorder_->metrics() : nullptr);
   pacer_.count_save(stopwatch.seconds());
@@ -213,6 +228,7 @@ RunResult Trainer::stop(const std::string& reason) {
 
 // The model comes first: "finished" promises that it is there.
 void Trainer::finish() {
+  input_watch_.check(log_);
   require_finite_weights();
   Replicas last = replicas();
   if (!evaluation_due()) record_merge(last);

@@ -8,6 +8,7 @@
 #include "base/stopwatch.hpp"
 #include "engine/fleet.hpp"
 #include "folder/checkpoints.hpp"
+#include "folder/input_watch.hpp"
 #include "folder/run_folder.hpp"
 #include "measure/progress.hpp"
 #include "measure/recorder.hpp"
@@ -66,6 +67,7 @@ class Trainer {
   Collectives& collectives_;
   RunFolder* folder_;
   Log& log_;
+  InputWatch input_watch_;
   Checkpoints checkpoints_;
   Evaluator evaluator_;
   std::optional<Recorder> recorder_;  // on rank 0

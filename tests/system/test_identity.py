@@ -36,3 +36,92 @@ def test_a_study_with_an_arm_named_like_skerrys_files_can_be_run_again():
     write_study("[arm metrics.h5]\n[arm checkpoints]\noptim.lr = 0.1\n")
     skerry("sweep", "study.ini")
     assert skerry("sweep", "study.ini").stdout.count("already finished") == 2
+
+
+def test_an_edit_anywhere_in_inputs_under_256_mebibytes_is_noticed():
+    Path("shards").mkdir()
+    for number in range(1, 300):
+        np.save(f"shards/{number}.npy", np.ones(20, np.uint16))
+    large = np.ones(1_000_000, np.uint16)  # more than an equal share of the limit
+    np.save("shards/0.npy", large)
+    options = TEXT | {"data.train": "shards", "model.vocab": 3}
+    train("run", options | {"run.stop-after": 2}, code=75)
+    large[123_456] = 2
+    np.save("shards/0.npy", large)
+    assert "data.train has other contents" in train("run", options, code=2).stderr
+
+
+FACTORY = """
+import numpy as np, torch
+from parts.scale import SCALE
+
+def make():
+    values = torch.from_numpy(np.load("values.npy")) * SCALE
+    return torch.utils.data.TensorDataset(values, (values[:, 0] > 0).long())
+"""
+
+
+def test_a_change_to_a_module_or_a_file_that_python_code_uses_is_noticed():
+    Path("parts").mkdir()
+    Path("mine.py").write_text(FACTORY)
+    Path("parts/scale.py").write_text("SCALE = 1")
+    values = np.random.default_rng(0).normal(size=(100, 2)).astype("f4")
+    np.save("values.npy", values)
+    options = {"data.factory": "mine.py:make", "model.kind": "mlp", "model.classes": 2}
+    options |= {"data.train": None, "data.val": None}
+    train("run", options | {"run.stop-after": 2}, code=75)
+    Path("parts/scale.py").write_text("SCALE = 1.0")
+    values[7] += 1
+    np.save("values.npy", values)
+    error = train("run", options, code=2).stderr
+    assert "scale.py, which the Python code uses, has other contents" in error
+    assert "values.npy, which the Python code uses, has other contents" in error
+
+
+def test_only_a_plug_in_that_the_run_uses_must_stay_as_it_was():
+    plugin = Path(shutil.copy(ROOT / "examples/int8.py", "codec.py"))
+    options = DILOCO | {"run.plugin": plugin}
+    using = options | {"diloco.codec": "my-int8"}
+    train("unused", options | {"run.stop-after": 2}, code=75)
+    train("used", using | {"run.stop-after": 2}, code=75)
+    plugin.write_text(plugin.read_text() + "# a comment\n")
+    assert "checkpoint of step 2" in train("unused", options | {"run.stop-after": 3}, code=75).stdout
+    assert "checkpoint of step 3" in train("unused", DILOCO).stdout
+    assert "run.plugin has other contents" in train("used", using, code=2).stderr
+
+
+def save_tokens(count, seed=0):
+    np.save("tokens.npy", np.random.default_rng(seed).integers(50, size=count, dtype=np.uint16))
+
+
+ENDLESS = TEXT | {"data.train": "tokens.npy", "run.steps": "1e9", "checkpoint.every": 20, "eval.every": 0}
+
+
+@pytest.mark.parametrize(("count", "ranks"), [(1000, None), (100_000, None), (1000, 2)])
+def test_tokens_that_are_rewritten_during_a_run_stop_it_and_taint_nothing(count, ranks):
+    save_tokens(100_000)
+    with running(train_arguments("run", ENDLESS), ranks=ranks) as job:
+        wait_for(lambda: steps_done("run") > 20)
+        save_tokens(count, seed=1)
+        output = job.communicate(timeout=60)[0]
+    assert (job.returncode, "while the run was reading it" in output) == (2, True), output
+    kept = read("run")["train/loss"]
+
+    save_tokens(100_000)
+    for out in ["run", "unbroken"]:
+        train(out, ENDLESS | {"run.stop-after": len(kept) + 3}, ranks=ranks, code=75)
+    assert_same_bits(read("run"), read("unbroken"))
+    np.testing.assert_array_equal(kept, read("unbroken")["train/loss"][: len(kept)])
+
+
+def test_a_touched_input_is_no_change_and_a_replaced_one_gets_a_warning():
+    save_tokens(10_000)
+    with running(train_arguments("run", ENDLESS)) as job:
+        wait_for(lambda: steps_done("run"))
+        for change in [Path("tokens.npy").touch, lambda: (Path("tokens.npy").unlink(), save_tokens(5000))]:
+            change()
+            step = steps_done("run")
+            wait_for(lambda step=step: steps_done("run") > step + 40)
+        job.send_signal(signal.SIGUSR1)
+        output = job.communicate(timeout=60)[0]
+    assert (job.returncode, output.count("warning: data.train has changed")) == (75, 1)

@@ -1,6 +1,7 @@
 """Map-style data sets."""
 
 import inspect
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -8,6 +9,7 @@ from _skerry import Refusal
 from torch import Tensor
 from torch.utils.data import default_collate
 
+from skerry._bridge.dependencies import watching
 from skerry._bridge.user_code import find_function, keyword_arguments, seed
 
 PER_NODE = ["node", "nodes", "train"]
@@ -43,6 +45,11 @@ def look_alike(first: Any, second: Any) -> bool:
 def open_data(path: str, name: str, section: Any, nodes: int) -> tuple[list[Any], list[Any]]:
     """The training sets, and the sets that make up the validation data."""
     factory = find_function(path, name)
+    with watching(path, name):
+        return call_factory(factory, section, nodes)
+
+
+def call_factory(factory: Callable[..., Any], section: Any, nodes: int) -> tuple[list[Any], list[Any]]:
     parameters = list(inspect.signature(factory).parameters.values())
     required = [
         p for p in parameters[:3] if p.default is p.empty and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)

@@ -9,6 +9,7 @@ from _skerry import Refusal
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
+from skerry._bridge.dependencies import watching
 from skerry._bridge.user_code import find_function, keyword_arguments, seed
 
 
@@ -76,7 +77,8 @@ class BoundModule:
         arguments = keyword_arguments(list(inspect.signature(factory).parameters.values()), section, facts)
         seed(bits)
         torch.manual_seed(bits)
-        self.module = factory(**arguments)
+        with watching(path, name):
+            self.module = factory(**arguments)
         if not isinstance(self.module, nn.Module):
             raise Refusal(f"{path}:{name} must return a torch.nn.Module, got {type(self.module).__name__}")
         self.entries = list_entries(self.module.cpu())

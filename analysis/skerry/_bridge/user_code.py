@@ -16,6 +16,7 @@ import numpy as np
 import torch
 from _skerry import Refusal
 
+from skerry._bridge.dependencies import watching
 from skerry._bridge.neighbours import enter_folder
 from skerry.plugin import Options
 
@@ -61,7 +62,8 @@ def run_file(path: str) -> ModuleType:
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     seed(0)
     torch.manual_seed(0)
-    spec.loader.exec_module(module)
+    with watching(path):
+        spec.loader.exec_module(module)
     return module
 
 

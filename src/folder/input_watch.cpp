@@ -1,0 +1,121 @@
+#include "folder/input_watch.hpp"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <bit>
+#include <fstream>
+#include <set>
+#include <sstream>
+
+#include "base/files.hpp"
+#include "skerry/error.hpp"
+
+namespace skerry {
+namespace {
+
+struct Mapping {
+  uintptr_t start;
+  uintptr_t end;
+  fs::path file;
+};
+
+// The signal handler reads these.
+std::vector<Mapping> mappings;
+std::atomic<const Mapping*> faulted = nullptr;
+const struct sigaction* usual_action = nullptr;
+const auto page_bytes = static_cast<uintptr_t>(::sysconf(_SC_PAGESIZE));
+
+void on_bus_error(int number, siginfo_t* info, void* /*context*/) {
+  const auto address = reinterpret_cast<uintptr_t>(info->si_addr);
+  for (const Mapping& mapping : mappings) {
+    if (address < mapping.start || address >= mapping.end) continue;
+    faulted = &mapping;
+    const uintptr_t page = address - address % page_bytes;
+    if (::mmap(std::bit_cast<char*>(page), mapping.end - page, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) != MAP_FAILED)
+      return;
+  }
+  ::sigaction(number, usual_action, nullptr);  // the fault repeats, and gets the usual treatment
+}
+
+// The kernel's own list also has what Python code has mapped.
+std::vector<Mapping> mappings_of(const std::set<fs::path>& files) {
+  std::vector<Mapping> found;
+  std::ifstream maps("/proc/self/maps");
+  for (std::string line; std::getline(maps, line);) {
+    Mapping mapping{0, 0, line.substr(std::min(line.find('/'), line.size()))};
+    char dash = 0;
+    std::istringstream(line) >> std::hex >> mapping.start >> dash >> mapping.end;
+    if (files.contains(mapping.file)) found.push_back(mapping);
+  }
+  return found;
+}
+
+fs::path real_path(const fs::path& file) {
+  std::error_code missing;
+  return fs::weakly_canonical(file, missing);
+}
+
+[[noreturn]] void refuse(const fs::path& file, const char* what) {
+  throw InputError(file.string(), " ", what,
+                   " while the run was reading it, so the newest steps were dropped. Restore the file and run the "
+                   "same command to resume, or train on the new file in another run.out");
+}
+
+bool has_same_contents(const Input& input) {
+  try {
+    return input.has_fingerprint(input.fingerprint);
+  } catch (const InputError&) {
+    return false;
+  }
+}
+
+}  // namespace
+
+InputWatch::InputWatch(Inputs inputs) : inputs_(std::move(inputs)) {
+  std::set<fs::path> files;
+  for (const auto& [key, input] : inputs_) {
+    if (input.is_read_while_training) std::ranges::transform(input.files, std::inserter(files, files.end()), real_path);
+  }
+  mappings = mappings_of(files);
+  faulted = nullptr;
+  usual_action = &usual_action_;
+  struct sigaction action{};
+  action.sa_sigaction = on_bus_error;
+  action.sa_flags = SA_SIGINFO;
+  ::sigaction(SIGBUS, &action, &usual_action_);
+}
+
+InputWatch::~InputWatch() { ::sigaction(SIGBUS, &usual_action_, nullptr); }
+
+void InputWatch::check_input(const std::string& key, Input& input, Log& log) const {
+  const std::vector<FileStamp> before = std::exchange(input.stamps, stamps_of(input.files));
+  if (input.stamps == before || has_same_contents(input)) return;  // a touch is no change
+  for (size_t i = 0; i < before.size(); ++i) {
+    // A file that another has replaced lives on in the mapping.
+    const bool is_rewritten = input.stamps[i] != before[i] && input.stamps[i].inode == before[i].inode;
+    if (is_rewritten && std::ranges::count(mappings, real_path(input.files[i]), &Mapping::file) > 0)
+      refuse(input.files[i], "was changed");
+  }
+  if (!std::exchange(input.has_changed, true)) {
+    log.warn(concat(input.name(key), " has changed. This start goes on with what it read at first, and the run can "
+                    "resume only once that is restored"));
+  }
+}
+
+void InputWatch::check(Log& log) {
+  const Stopwatch stopwatch;
+  if (const Mapping* mapping = faulted) refuse(mapping->file, "was cut short or became unreadable");
+  for (auto& [key, input] : inputs_) check_input(key, input, log);
+  check_cost_s_ = stopwatch.seconds();
+  since_check_.restart();
+}
+
+void InputWatch::check_if_due(Log& log) {
+  constexpr double negligible_s = 0.001;
+  if (faulted != nullptr || check_cost_s_ < negligible_s || since_check_.seconds() > 100 * check_cost_s_) check(log);
+}
+
+}  // namespace skerry
