@@ -32,8 +32,7 @@ std::string with_network(const std::string& text, std::map<std::string, std::str
   return format_ini(values);
 }
 
-void save_copy(const Metrics& metrics, const fs::path& folder, const fs::path& out, bool overwrite,
-               Log& log) {
+void save_copy(Metrics metrics, const fs::path& folder, const fs::path& out, bool overwrite, Log& log) {
   std::error_code absent;
   if (fs::equivalent(folder, out, absent)) throw InputError("run.out is the run itself; name a new folder");
   RunFolder target(out, log);
@@ -41,7 +40,7 @@ void save_copy(const Metrics& metrics, const fs::path& folder, const fs::path& o
     throw InputError(out.string(), " holds a run; choose another run.out, or replace it with --overwrite");
   }
   target.clear();
-  target.write_config(metrics.config);
+  target.claim(metrics.attributes[run_id_attribute] = new_run_id(), metrics.config);
   if (fs::exists(folder / model_file)) {
     // Skerry never changes a file in place, so the two runs can share one.
     fs::create_hard_link(folder / model_file, out / model_file, absent);
@@ -78,9 +77,10 @@ void retime(const fs::path& folder, const Config& changes, bool overwrite, Log& 
   metrics.config = with_network(metrics.config, values);
   if (!metrics.effects.empty()) metrics.effects = with_network(metrics.effects, options.effects());
   std::map<std::string, std::string> prints;
-  if (!settings.matrix.empty()) prints["network.matrix"] = fingerprint({settings.matrix}, whole_file_limit({settings.matrix}));
+  if (!settings.matrix.empty())
+    prints["network.matrix"] = fingerprint({settings.matrix}, whole_file_limit({settings.matrix}));
   metrics.inputs = with_network(metrics.inputs, prints);
-  save_copy(metrics, folder, expand_home(values["run.out"]), overwrite, log);
+  save_copy(std::move(metrics), folder, expand_home(values["run.out"]), overwrite, log);
 }
 
 }  // namespace skerry

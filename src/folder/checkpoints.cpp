@@ -10,7 +10,7 @@ void load(const fs::path& path, const NamedState& state) {
   const SafetensorsFile file(path);
   const auto misfit = [&](const std::string& name) {
     return InputError(path.string(), " does not fit this run's state at ", name,
-                      "; resume with the code that wrote it, or start again with --overwrite");
+                      "; resume with the code that wrote it, or choose another run.out");
   };
   for (const auto& [name, saved] : file.tensors()) {
     if (!state.tensors().contains(name)) throw misfit(name);
@@ -24,16 +24,20 @@ void load(const fs::path& path, const NamedState& state) {
 
 }  // namespace
 
-Checkpoints::Checkpoints(const fs::path& run_folder, const std::map<std::string, const NamedState*>& states,
-                         int64_t keep, const World& world)
-    : world_(&world), store_(run_folder / checkpoints_folder), keep_(keep) {
+Checkpoints::Checkpoints(const fs::path& path, const RunFolder* folder,
+                         const std::map<std::string, const NamedState*>& states, int64_t keep,
+                         const World& world)
+    : world_(&world), folder_(folder), store_(path / checkpoints_folder), keep_(keep) {
   for (const auto& [owner, state] : states) files_[owner + ".safetensors"] = state;
 }
 
 void Checkpoints::save(int64_t step, const Metrics* metrics) const {
   try {
     world_->together([&] {
-      world_->from_root([&] { store_.begin(step); });
+      world_->from_root([&] {
+        folder_->require_held();
+        store_.begin(step);
+      });
       CheckpointStore::Checksums own;
       const Metadata metadata{{"format_version", std::to_string(CheckpointStore::format_version)}};
       for (const auto& [name, state] : files_)
@@ -42,10 +46,14 @@ void Checkpoints::save(int64_t step, const Metrics* metrics) const {
         own[metrics_file] = write_atomically(store_.draft(step) / metrics_file, encode_metrics(*metrics));
       CheckpointStore::Checksums checksums;
       for (CheckpointStore::Checksums& part : world_->all_gather(own)) checksums.merge(part);
-      if (world_->is_root()) store_.commit(step, checksums, keep_);
+      world_->from_root([&] {
+        folder_->require_held();
+        store_.commit(step, checksums, keep_);
+      });
     });
   } catch (const SharedError&) {
-    if (world_->is_root()) store_.remove_drafts();  // the disk may be full, and the metrics need room
+    // The disk may be full, and the metrics need room.
+    if (world_->is_root() && folder_->is_held()) store_.remove_drafts();
     throw;
   }
 }
@@ -58,11 +66,15 @@ std::map<std::string, const NamedState*> Checkpoints::files_in(
   return files;
 }
 
-std::string Checkpoints::damage(int64_t step) const {
+std::string Checkpoints::damage(int64_t step, const IsOwn& is_own) const {
   std::string own;
   try {
     const auto manifest = store_.manifest(step);
-    if (world_->is_root()) store_.verify(step, manifest, metrics_file);
+    if (world_->is_root()) {
+      store_.verify(step, manifest, metrics_file);
+      if (!is_own(read_checked_metrics(store_.folder(step) / metrics_file)))
+        throw RunError("it belongs to another run");
+    }
     for (const auto& [name, state] : files_in(manifest)) store_.verify(step, manifest, name);
   } catch (const RunError& error) {
     own = error.what();
@@ -73,11 +85,11 @@ std::string Checkpoints::damage(int64_t step) const {
   return "";
 }
 
-int64_t Checkpoints::restore(Metrics& metrics, Log& log) const {
+int64_t Checkpoints::restore(Metrics& metrics, const IsOwn& is_own, Log& log) const {
   const std::vector<int64_t> steps = world_->from_root([&] { return store_.steps(); });
   size_t damaged = 0;
   for (; damaged < steps.size(); ++damaged) {
-    const std::string found = damage(steps[damaged]);
+    const std::string found = damage(steps[damaged], is_own);
     if (found.empty()) break;
     log.warn(concat("the checkpoint ", store_.folder(steps[damaged]), " is damaged (", found, ")"));
   }
@@ -85,14 +97,14 @@ int64_t Checkpoints::restore(Metrics& metrics, Log& log) const {
   // mend.
   if (damaged == steps.size() && damaged > 1) {
     throw SharedError(ExitCode::bad_input,
-                      "no checkpoint is whole; restore their files, or start again with --overwrite");
+                      "no checkpoint is whole; restore their files, or choose another run.out");
   }
 
   const int64_t step = damaged < steps.size() ? steps[damaged] : 0;
   if (step > 0) {
     for (const auto& [name, state] : files_in(store_.manifest(step)))
       load(store_.folder(step) / name, *state);
-    if (world_->is_root()) metrics.columns = read_metrics(store_.folder(step) / metrics_file).columns;
+    if (world_->is_root()) metrics.columns = read_checked_metrics(store_.folder(step) / metrics_file).columns;
   }
   world_->barrier();
   if (world_->is_root()) {

@@ -5,6 +5,7 @@
 
 #include "base/log.hpp"
 #include "comm/world.hpp"
+#include "folder/run_folder.hpp"
 #include "io/checkpoint_store.hpp"
 #include "io/metrics.hpp"
 #include "state/named_state.hpp"
@@ -16,24 +17,29 @@ namespace skerry {
 /// count.
 class Checkpoints {
  public:
-  /// `states` is what this rank holds, by owner. `keep` is how many checkpoints stay.
-  Checkpoints(const fs::path& run_folder, const std::map<std::string, const NamedState*>& states,
-              int64_t keep, const World& world);
+  /// `states` is what this rank holds, by owner. `keep` is how many checkpoints stay. Only rank 0 has a
+  /// `folder`.
+  Checkpoints(const fs::path& path, const RunFolder* folder,
+              const std::map<std::string, const NamedState*>& states, int64_t keep, const World& world);
 
   void save(int64_t step, const Metrics* metrics) const;
 
-  /// Loads the newest checkpoint that is whole, and gives its rows to `metrics`. Returns its step, or 0 if
-  /// there is none.
-  int64_t restore(Metrics& metrics, Log& log) const;
+  /// Tells this run's checkpoints from any that were copied in, by their metrics.
+  using IsOwn = std::function<bool(const Metrics&)>;
+
+  /// Loads the newest checkpoint that is whole and the run's own, and gives its rows to `metrics`. Returns
+  /// its step, or 0 if there is none.
+  int64_t restore(Metrics& metrics, const IsOwn& is_own, Log& log) const;
 
  private:
   /// This rank's files, less any that a checkpoint with this manifest may rightly lack.
   std::map<std::string, const NamedState*> files_in(const CheckpointStore::Checksums& manifest) const;
 
   /// What any rank finds wrong with a checkpoint; empty if nothing.
-  std::string damage(int64_t step) const;
+  std::string damage(int64_t step, const IsOwn& is_own) const;
 
   const World* world_;
+  const RunFolder* folder_;
   std::map<std::string, const NamedState*> files_;
   CheckpointStore store_;
   int64_t keep_;

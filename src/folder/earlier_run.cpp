@@ -1,99 +1,99 @@
 #include "folder/earlier_run.hpp"
 
-#include "base/strings.hpp"
 #include "folder/run_folder.hpp"
 #include "io/checkpoint_store.hpp"
+#include "skerry/error.hpp"
 
 namespace skerry {
 namespace {
 
-constexpr const char* other_folder = "choose another run.out";
-
-std::string value_in(const Config& config, const std::string& key) {
-  return config.contains(key) ? config.at(key).text : "not set";
+// The id that the lock or some metrics hold, or "" for anything that is not one.
+std::string valid_id(const std::string& text) {
+  return text.size() == run_id_length && text.find_first_not_of("0123456789abcdef") == std::string::npos
+             ? text
+             : "";
 }
 
-bool may_differ(const std::string& effect) {
-  return effect == effect_name(Effect::launch) || effect == effect_name(Effect::unused);
+std::string text_if_there(const fs::path& file) { return fs::is_regular_file(file) ? read_file(file) : ""; }
+
+// The copy in the newest checkpoint that passes its checksum and, if there is an `id`, has no other.
+std::optional<Metrics> checked_copy(const CheckpointStore& checkpoints, const std::string& id) {
+  for (const int64_t step : checkpoints.steps()) {
+    try {
+      checkpoints.verify(step, checkpoints.manifest(step), metrics_file);
+      Metrics metrics = read_checked_metrics(checkpoints.folder(step) / metrics_file);
+      if (const std::string own = metrics.attribute(run_id_attribute); id.empty() || own.empty() || own == id)
+        return metrics;
+    } catch (const RunError&) {
+      continue;  // restoring will say what is wrong with it
+    }
+  }
+  return std::nullopt;
 }
 
-// Files count as the same when their contents are, so a project may move.
-std::vector<std::string> changed_inputs(const RunSpec& spec, const Options& options, const Config& before) {
-  std::vector<std::string> found;
-  for (const auto& [key, input] : spec.inputs) {
-    const Option* option = options.find(key);
-    if (key == examples_key || !before.contains(key) || (option != nullptr && option->effect == Effect::unused)) continue;
-    if (input.fingerprint == before.at(key).text || input.has_fingerprint(before.at(key).text)) continue;
-    found.push_back(concat(input.name(key), " has other contents", option == nullptr ? "" : " (" + option->value + ")"));
+// `expected_checksum` is empty where the run stored none, or to check only that the file is complete.
+std::string model_damage(const fs::path& file, const std::string& expected_checksum) {
+  if (!fs::exists(file)) return "";
+  try {
+    const MappedFile mapped(file);
+    parse_safetensors(mapped.bytes(), file.string());
+    const bool is_as_written =
+        expected_checksum.empty() || concat(checksum(mapped.bytes())) == expected_checksum;
+    return is_as_written ? "" : concat(file.string(), " is not as the run wrote it");
+  } catch (const InputError& error) {
+    return error.what();
   }
-  return found;
-}
-
-std::vector<std::string> differences(const RunSpec& spec, const Options& options, const Metrics& earlier) {
-  const Config before = parse_saved_ini(earlier.config, metrics_file);
-  const Config inputs_before = parse_saved_ini(earlier.inputs, metrics_file);
-  const Config effects_before = parse_saved_ini(earlier.effects, metrics_file);
-  const auto now = options.resolved();
-  std::vector<std::string> found = changed_inputs(spec, options, inputs_before);
-  for (const auto& [key, value] : now) {
-    const Option& option = *options.find(key);
-    // An automatic choice is taken over from the earlier start, and a newer option may be at its default.
-    const bool is_open = (value == "auto" && option.effect == Effect::rounding) ||
-                         (!before.contains(key) && options.given(key) == nullptr);
-    if (is_open || may_differ(effect_name(option.effect)) || (spec.inputs.contains(key) && inputs_before.contains(key))) continue;
-    const std::string was = option.spelling ? option.spelling(value_in(before, key)) : value_in(before, key);
-    if (value != was) found.push_back(concat(key, " was ", was, " and is now ", value));
-  }
-  for (const auto& [key, setting] : before) {
-    const Option* option = options.find(key);
-    const bool is_free = may_differ(value_in(effects_before, key)) || (option != nullptr && option->effect == Effect::launch);
-    if (!now.contains(key) && !is_free) found.push_back(concat(key, " was ", setting.text, " and is now not in use"));
-  }
-  if (found.empty() && inputs_before.contains(examples_key) &&
-      inputs_before.at(examples_key).text != spec.inputs.at(examples_key).fingerprint) {
-    found.emplace_back("the examples that the [data] options give have changed");
-  }
-  return found;
 }
 
 }  // namespace
 
-void require_inputs_elsewhere(const RunSpec& spec) {
-  const fs::path model = spec.settings.run.out / model_file;
-  std::error_code absent;
-  if (fs::equivalent(spec.settings.model.init, model, absent))
-    throw InputError("model.init is ", model, ", which this run would replace; ", other_folder);
-}
-
-std::optional<Metrics> earlier_run(const fs::path& folder) {
-  const CheckpointStore checkpoints(folder / checkpoints_folder);
-  std::vector<fs::path> copies{folder / metrics_file};
-  for (const int64_t step : checkpoints.steps()) copies.push_back(checkpoints.folder(step) / metrics_file);
-  std::string damage;
-  for (const fs::path& copy : copies) {
-    if (!fs::exists(copy)) continue;
-    try {
-      return read_metrics(copy);
-    } catch (const RunError& error) {
-      if (damage.empty()) damage = concat("cannot read ", copy, " (", error.what(), ")");
-    }
+// metrics.h5 has no checksum, so a checkpoint's copy is believed before it. Where neither has an id to show
+// that the two belong together, metrics.h5 is believed as long as config.ini bears it out.
+std::optional<EarlierRun> find_earlier_run(const fs::path& folder) {
+  const fs::path path = folder / metrics_file;
+  std::optional<Metrics> published;
+  std::string problem = concat(path, " is missing");
+  try {
+    if (fs::exists(path)) published = read_metrics(path);
+  } catch (const RunError& error) {
+    problem = concat("cannot read ", path, " (", error.what(), ")");
   }
-  if (damage.empty() && (copies.size() > 1 || fs::exists(folder / model_file)))
-    damage = concat(copies.front(), " is missing");
-  if (!damage.empty())
-    throw InputError(damage, "; ", other_folder, ", or start again there with --overwrite");
-  return std::nullopt;
+  std::string id = published ? valid_id(published->attribute(run_id_attribute)) : "";
+  if (id.empty()) id = valid_id(text_if_there(folder / lock_file));
+
+  const CheckpointStore checkpoints(folder / checkpoints_folder);
+  const std::optional<Metrics> copy = checked_copy(checkpoints, id);
+  if (!published && !copy) {
+    if (!checkpoints.steps().empty())
+      throw InputError(
+          problem, ", and no checkpoint has a whole copy; restore one of them, or choose another run.out");
+    if (!fs::exists(path) && !fs::exists(folder / model_file)) return std::nullopt;
+    throw InputError(problem, "; choose another run.out, or start again there with --overwrite");
+  }
+  if (!published)
+    return EarlierRun{*copy,
+                      copy->attribute(run_id_attribute),
+                      "stopped",
+                      "",
+                      {problem + "; a checkpoint's copy takes its place"}};
+
+  const bool has_same_id = copy && !id.empty() && copy->attribute(run_id_attribute) == id;
+  const bool prefers_copy =
+      has_same_id || (copy && !text_if_there(folder / config_file).ends_with(published->config));
+  EarlierRun earlier{prefers_copy ? *copy : *published, id, published->attribute("status")};
+  if (earlier.status == "finished")
+    earlier.model_damage = model_damage(folder / model_file, published->attribute(model_checksum_attribute));
+  return earlier;
 }
 
-void require_same_run(const RunSpec& spec, const Options& options, const Metrics& earlier) {
-  const std::vector<std::string> found = differences(spec, options, earlier);
-  if (found.empty()) return;
-  const bool nodes_follow_ranks = earlier.nodes != spec.nodes && !spec.settings.run.nodes;
-  throw InputError(spec.settings.run.out.string(), " holds another run:\n  ", join(found, "\n  "), "\n",
-                   nodes_follow_ranks
-                       ? concat("To resume it on another rank count, add --run.nodes ", earlier.nodes, ". ")
-                       : "",
-                   "To keep it, ", other_folder, "; to replace it, add --overwrite");
+std::string quick_status(const fs::path& folder) {
+  if (std::error_code unreadable; !fs::exists(folder / metrics_file, unreadable)) return "new";
+  try {
+    const std::string status = read_metrics(folder / metrics_file).attribute("status");
+    return status == "finished" && !model_damage(folder / model_file, "").empty() ? "damaged" : status;
+  } catch (const Error&) {
+    return "damaged";
+  }
 }
 
 }  // namespace skerry

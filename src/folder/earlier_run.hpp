@@ -1,20 +1,28 @@
 #pragma once
 
 #include <optional>
+#include <string>
+#include <vector>
 
 #include "base/files.hpp"
 #include "io/metrics.hpp"
-#include "plan/run_spec.hpp"
 
 namespace skerry {
 
-/// The metrics of the run that is in the folder already, if any. Throws InputError if they cannot be read.
-std::optional<Metrics> earlier_run(const fs::path& folder);
+/// The run that is in a folder already.
+struct EarlierRun {
+  Metrics description;  ///< from the most trustworthy copy of its metrics
+  std::string id;       ///< empty for a run that only the first release has trained
+  std::string status;
+  std::string model_damage{};  ///< what is wrong with the weights of a finished run, if they are there
+  std::vector<std::string> warnings{};
+};
 
-/// Throws InputError, naming the options that differ, unless `earlier` is from the planned run.
-void require_same_run(const RunSpec& spec, const Options& options, const Metrics& earlier);
+/// Changes nothing. Throws InputError if a run is there but nothing whole says which.
+std::optional<EarlierRun> find_earlier_run(const fs::path& folder);
 
-/// Throws InputError if the run would replace a file that it reads.
-void require_inputs_elsewhere(const RunSpec& spec);
+/// "new", "damaged", or the status that the folder's metrics give. This reads no checkpoint and no weights
+/// whole.
+std::string quick_status(const fs::path& folder);
 
 }  // namespace skerry

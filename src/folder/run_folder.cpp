@@ -2,10 +2,13 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
 #include <cstring>
+#include <iomanip>
+#include <random>
 
 #include "base/config.hpp"
 #include "io/checkpoint_store.hpp"
@@ -19,11 +22,16 @@ constexpr const char* other_folder = "choose another run.out";
 
 }  // namespace
 
+std::string new_run_id() {
+  std::random_device source;
+  return concat(std::hex, std::setfill('0'), std::setw(run_id_length), uint64_t{source()} << 32U | source());
+}
+
 RunFolder::RunFolder(fs::path path, Log& log) : path_(std::move(path)) {
   require_no_foreign_files(path_);
   std::error_code error;
   fs::create_directories(path_, error);
-  if (!error) lock_ = ::open((path_ / ".lock").c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+  if (!error) lock_ = ::open((path_ / lock_file).c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666);
   if (lock_ < 0) {
     throw InputError("cannot write to run.out ", path_, ": ", error ? error.message() : std::strerror(errno),
                      "; ", other_folder);
@@ -41,25 +49,53 @@ RunFolder::~RunFolder() { ::close(lock_); }
 // The metrics go last: as long as anything is left, they say what it belongs to. The config stays, as the
 // mark that the folder is Skerry's.
 void RunFolder::clear() const {
+  require_held();
   CheckpointStore(path_ / checkpoints_folder).remove_all();
+  fs::remove(path_ / concat(model_file, damaged_suffix));
   for (const char* name : {model_file, metrics_file}) fs::remove(path_ / name);
 }
 
-void RunFolder::write_config(const std::string& resolved) const {
+bool RunFolder::is_held() const {
+  struct stat own{};
+  struct stat named{};
+  ::futimens(lock_, nullptr);  // or a cluster's purge of old files could take the lock of a long run
+  return ::fstat(lock_, &own) == 0 && ::stat((path_ / lock_file).c_str(), &named) == 0 &&
+         own.st_dev == named.st_dev && own.st_ino == named.st_ino;
+}
+
+void RunFolder::require_held() const {
+  if (is_held()) return;
+  throw RunError("run.out ", path_,
+                 " was removed or moved during the run, so this run stops and writes nothing more there. "
+                 "If it was moved, resume it under its new name");
+}
+
+void RunFolder::claim(const std::string& id, const std::string& config) const {
+  require_held();
+  if (::pwrite(lock_, id.data(), id.size(), 0) != std::ssize(id))
+    throw RunError("cannot write ", path_ / lock_file, ": ", std::strerror(errno));
   make_folder(path_ / checkpoints_folder);
   write_atomically(
       path_ / config_file,
-      concat(saved_config_heading, " Every option is resolved: run this with another run.out to repeat the run.\n",
-             resolved));
+      concat(saved_config_heading,
+             " Every option is resolved: run this with another run.out to repeat the run.\n", config));
 }
 
-void RunFolder::write_model(const NamedTensors& tensors, const Metadata& metadata) const {
-  write_safetensors(path_ / model_file, tensors, metadata);
+void RunFolder::set_model_aside() const {
+  require_held();
+  fs::rename(path_ / model_file, path_ / concat(model_file, damaged_suffix));
+}
+
+uint32_t RunFolder::write_model(const NamedTensors& tensors, const Metadata& metadata) const {
+  require_held();
+  return write_safetensors(path_ / model_file, tensors, metadata);
 }
 
 void RunFolder::publish(const Metrics& metrics) {
   const Stopwatch stopwatch;
-  write_atomically(path_ / metrics_file, encode_metrics(metrics));
+  const std::string bytes = encode_metrics(metrics);
+  require_held();
+  write_atomically(path_ / metrics_file, bytes);
   publish_cost_s_ = stopwatch.seconds();
   since_published_.restart();
 }

@@ -11,6 +11,11 @@
 
 namespace skerry {
 
+inline constexpr size_t run_id_length = 16;
+
+/// Random hexadecimal digits.
+std::string new_run_id();
+
 /// The folder run.out, held by rank 0 against other runs for as long as this lives.
 class RunFolder {
  public:
@@ -23,8 +28,20 @@ class RunFolder {
   /// Removes Skerry's own files, and no others.
   void clear() const;
 
-  void write_config(const std::string& resolved) const;
-  void write_model(const NamedTensors& tensors, const Metadata& metadata) const;
+  /// Marks the folder as that of the run with this id and resolved config.
+  void claim(const std::string& id, const std::string& config) const;
+
+  /// False once the folder has been removed or moved. Whatever now has its name is then another run's.
+  bool is_held() const;
+
+  /// Throws RunError unless is_held(). Every write here starts with this.
+  void require_held() const;
+
+  /// Renames damaged weights, so that new ones do not replace them.
+  void set_model_aside() const;
+
+  /// Returns the file's checksum.
+  uint32_t write_model(const NamedTensors& tensors, const Metadata& metadata) const;
 
   /// Replaces metrics.h5. Readers that hold the old file keep it.
   void publish(const Metrics& metrics);

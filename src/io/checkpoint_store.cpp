@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 #include <regex>
 
+#include "io/run_files.hpp"
 #include "skerry/error.hpp"
 
 namespace skerry {
@@ -13,7 +14,6 @@ namespace {
 using Json = nlohmann::json;
 
 constexpr const char* manifest_name = "manifest.json";
-constexpr const char* damaged_suffix = ".damaged";
 
 // A file that cannot be read is damage too, not bad input.
 template <class Read>

@@ -6,7 +6,9 @@
 #include <array>
 #include <cmath>
 #include <numeric>
+#include <set>
 
+#include "io/guarded_read.hpp"
 #include "io/hdf5.hpp"
 #include "skerry/error.hpp"
 
@@ -162,6 +164,24 @@ std::string encode_metrics(const Metrics& metrics) {
 }
 
 Metrics read_metrics(const std::filesystem::path& path) {
+  constexpr double slowest_bytes_per_s = 2e7;
+  std::error_code missing;
+  const auto bytes = static_cast<double>(std::filesystem::file_size(path, missing));
+  if (!missing && !ends_by_itself([&] { read_checked_metrics(path); }, 0.5 + bytes / slowest_bytes_per_s))
+    throw RunError("HDF5 crashes or hangs on it");
+  try {
+    Metrics metrics = read_checked_metrics(path);
+    const std::set<std::string> statuses{"running", "stopped", "finished", "diverged"};
+    if (!statuses.contains(metrics.attribute("status"))) throw RunError("it has no status");
+    return metrics;
+  } catch (const Error&) {
+    throw;
+  } catch (const std::exception& error) {
+    throw RunError("its sizes make no sense: ", error.what());
+  }
+}
+
+Metrics read_checked_metrics(const std::filesystem::path& path) {
   const Id file = h5::open_for_reading(path.string());
   const int64_t version = h5::read_number_attribute(file, "format_version");
   if (version > Metrics::format_version) {

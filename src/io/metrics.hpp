@@ -20,6 +20,12 @@ struct Column {
   std::vector<double> values{};  ///< NaN where a value is missing
 };
 
+/// The attribute that tells one run from another, also from one of the same options.
+inline constexpr const char* run_id_attribute = "run_id";
+
+/// The attribute of a finished run that holds the CRC-32 of model.safetensors.
+inline constexpr const char* model_checksum_attribute = "model_crc32";
+
 /// The whole of metrics.h5, in memory.
 struct Metrics {
   static constexpr int format_version = 1;
@@ -32,6 +38,11 @@ struct Metrics {
   std::vector<std::string> devices;
   int nodes = 0;
   std::map<std::string, Column> columns;  ///< by "group/name"
+
+  /// "" if it is not there.
+  std::string attribute(const std::string& name) const {
+    return attributes.contains(name) ? attributes.at(name) : "";
+  }
 
   /// Adds a column unless it is there, with NaN in the rows that its group already has.
   void declare(const std::string& path, Column::Type type, int node_axes, const std::string& description);
@@ -56,5 +67,8 @@ std::string encode_metrics(const Metrics& metrics);
 
 /// Throws RunError for a damaged file, and InputError for one from a later version of Skerry.
 Metrics read_metrics(const std::filesystem::path& path);
+
+/// The same for a file that has passed its checksum. On any other, this may crash or never return.
+Metrics read_checked_metrics(const std::filesystem::path& path);
 
 }  // namespace skerry

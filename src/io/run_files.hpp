@@ -7,6 +7,10 @@ inline constexpr const char* metrics_file = "metrics.h5";
 inline constexpr const char* config_file = "config.ini";
 inline constexpr const char* model_file = "model.safetensors";
 inline constexpr const char* checkpoints_folder = "checkpoints";
+inline constexpr const char* lock_file = ".lock";
+
+/// Ends the name of a damaged file or checkpoint that has been set aside.
+inline constexpr const char* damaged_suffix = ".damaged";
 
 /// The name of a checkpoint's file of staleness counts, which those of the first release lack.
 inline constexpr const char* servers_owner = "servers";

@@ -6,6 +6,7 @@
 #include "base/slurm.hpp"
 #include "base/strings.hpp"
 #include "base/units.hpp"
+#include "folder/earlier_run.hpp"
 #include "folder/run_folder.hpp"
 #include "io/metrics.hpp"
 #include "plan/settings.hpp"
@@ -30,21 +31,12 @@ Numbered choose_runs(const StudyFile& study, const std::optional<std::string>& o
   return {runs[number]};
 }
 
-std::string status_of(const StudyRun& run) {
-  if (std::error_code unreadable; !fs::exists(run.folder / metrics_file, unreadable)) return "new";
-  try {
-    return read_metrics(run.folder / metrics_file).attributes.at("status");
-  } catch (const Error&) {
-    return "damaged";
-  }
-}
-
 std::string listing(const Numbered& runs) {
   std::vector<std::string> lines;
   const auto width = static_cast<int>(std::to_string(runs.back().first).size());
   for (const auto& [number, run] : runs)
     lines.push_back(
-        concat(std::setw(width), number, "  ", std::left, std::setw(10), status_of(run), run.name));
+        concat(std::setw(width), number, "  ", std::left, std::setw(10), quick_status(run.folder), run.name));
   return join(lines, "\n");
 }
 
@@ -77,7 +69,7 @@ RunResult train_run(const StudyRun& run, TrainMode mode, const World& world, Log
 // Whether an earlier start of this job left the run at run.stop-after.
 bool rests_at_stop_after(const StudyRun& run, const World& world) {
   const auto rests = [&] {
-    if (status_of(run) != "stopped") return false;
+    if (quick_status(run.folder) != "stopped") return false;
     const auto steps = std::ssize(read_metrics(run.folder / metrics_file).values("train/step"));
     return settings_of(run).stop_after == steps;
   };

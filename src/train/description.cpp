@@ -20,11 +20,12 @@ std::map<std::string, std::string> describe_platform(const Hardware& hardware) {
       {"processor", hardware.processor}, {"skerry_version", version}, {"libtorch_version", TORCH_VERSION}};
 }
 
-Metrics describe_run(const RunSpec& spec, const Launch& launch, const World& world) {
+Metrics describe_run(const RunSpec& spec, const Launch& launch, const World& world, const std::string& id) {
   const Options options = resolved_options(spec, launch);
   Metrics metrics;
   metrics.attributes = describe_platform(launch.hardware);
-  metrics.attributes.insert({{"status", "running"},
+  metrics.attributes.insert({{run_id_attribute, id},
+                             {"status", "running"},
                              {"mpi_version", mpi_version()},
                              {"stages", join(spec.strategy.names())},
                              {"step_flops", format_real(spec.step_flops)},

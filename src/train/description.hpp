@@ -10,7 +10,7 @@ namespace skerry {
 std::map<std::string, std::string> describe_platform(const Hardware& hardware);
 
 /// All that metrics.h5 says of this start of the run, with no rows yet.
-Metrics describe_run(const RunSpec& spec, const Launch& launch, const World& world);
+Metrics describe_run(const RunSpec& spec, const Launch& launch, const World& world, const std::string& id);
 
 /// The metadata of model.safetensors.
 Metadata describe_model(const RunSpec& spec);

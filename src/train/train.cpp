@@ -2,63 +2,16 @@
 
 #include <ATen/Parallel.h>
 
-#include <algorithm>
-
-#include "base/slurm.hpp"
-#include "base/units.hpp"
-#include "folder/earlier_run.hpp"
-#include "folder/run_folder.hpp"
-#include "launch/micro_batch.hpp"
+#include "folder/same_run.hpp"
 #include "measure/summary.hpp"
 #include "train/description.hpp"
+#include "train/earlier_start.hpp"
 #include "train/trainer.hpp"
 
 namespace skerry {
 namespace {
 
-// What an earlier start of this run left.
-struct EarlierStart {
-  std::string status;
-  Rounding rounding;
-
-  static auto fields(auto& self) { return std::tie(self.status, self.rounding); }
-};
-
-// A requeued job has the same command line, and must not overwrite what it has done itself.
-std::optional<Metrics> run_to_resume(const fs::path& folder, TrainMode mode) {
-  if (mode == TrainMode::resume) return earlier_run(folder);
-  if (!is_requeued()) return std::nullopt;
-  try {
-    auto metrics = earlier_run(folder);
-    return metrics && metrics->attributes["slurm_job"] == slurm_job() ? metrics : std::nullopt;
-  } catch (const InputError&) {
-    return std::nullopt;
-  }
-}
-
-EarlierStart describe_earlier_start(const RunSpec& spec, const Hardware& hardware, Metrics metrics,
-                                    Log& log) {
-  require_same_run(spec, resolved_options(spec, hardware), metrics);
-  const std::string status = metrics.attributes["status"];
-  for (const auto& [name, now] : describe_platform(hardware)) {
-    if (status == "finished" || metrics.attributes[name] == now) continue;
-    log.warn(concat("the ", name, " was ", metrics.attributes[name], " and is now ", now,
-                    ", so the last bits may differ from an unbroken run's"));
-  }
-  const Config config = parse_saved_ini(metrics.config, metrics_file);
-  const auto number = [&](const char* key) { return parse_integer(config.at(key).text).value_or(0); };
-  return {status, {number("run.threads"), number("data.micro-batch")}};
-}
-
-EarlierStart find_earlier_start(const RunSpec& spec, const Hardware& hardware, TrainMode mode,
-                                const World& world, Log& log) {
-  return world.from_root([&] {
-    auto metrics = run_to_resume(spec.settings.run.out, mode);
-    return metrics ? describe_earlier_start(spec, hardware, std::move(*metrics), log) : EarlierStart();
-  });
-}
-
-// Makes the run's spec and chooses its hardware, and then calls `work` with both.
+// Chooses the hardware and makes the run's spec, and then calls `work` with both.
 void with_spec(const Config& config, const World& world,
                const std::function<void(const RunSpec&, const Hardware&)>& work) {
   world.together([&] {
@@ -89,23 +42,22 @@ void dry_run(const RunSpec& spec, const Hardware& hardware, const World& world, 
 }
 
 // Checkpoints would otherwise fail much later, or land on several disks.
-void require_shared_folder(const RunSpec& spec, const World& world) {
+void require_shared_folder(const fs::path& out, const World& world) {
   world.barrier();
-  if (!fs::exists(spec.settings.run.out / ".lock")) {
-    throw InputError("run.out ", spec.settings.run.out,
-                     " is not there; choose a folder that all hosts share");
-  }
+  if (!fs::exists(out / lock_file))
+    throw InputError("run.out ", out, " is not there; choose a folder that all hosts share");
 }
 
 RunResult run(const RunSpec& spec, const Hardware& hardware, TrainMode mode, const World& world, Log& log) {
   const fs::path& out = spec.settings.run.out;
-  std::optional<RunFolder> folder;
   require_inputs_elsewhere(spec);
+  std::optional<RunFolder> folder;
   if (world.is_root()) folder.emplace(out, log);
-  require_shared_folder(spec, world);
-  const EarlierStart earlier = find_earlier_start(spec, hardware, mode, world, log);
+  require_shared_folder(out, world);
+
+  const EarlierStart earlier = find_earlier_start(spec, hardware, mode == TrainMode::overwrite, world);
+  for (const std::string& warning : earlier.warnings) log.warn(warning);
   if (earlier.status == "finished") {
-    if (!fs::exists(out / model_file)) log.warn(concat(out / model_file, " is missing"));
     log.line(concat("The run in ", out.string(), " has already finished. To train again, add --overwrite."));
     return {};
   }
@@ -121,13 +73,14 @@ RunResult run(const RunSpec& spec, const Hardware& hardware, TrainMode mode, con
   const Launch launch = settle_micro_batch(planned, spec, initial, world, earlier.rounding);
   Collectives collectives(world, {spec.settings.run.exact, spec.settings.run.cuda_aware});
   Fleet fleet(spec, launch, std::exchange(initial, {}), collectives);
-  const Metrics description = describe_run(spec, launch, world);
+  const Metrics description = describe_run(spec, launch, world, earlier.id);
 
-  world.barrier();
+  world.barrier();  // every rank is ready, so the folder may now be changed
   log.line(opening_summary(spec, launch, world));
   if (folder && earlier.status.empty()) folder->clear();
-  if (folder) folder->write_config(description.config);
+  if (folder) folder->claim(earlier.id, description.config);
   Trainer trainer(spec, launch, fleet, collectives, folder ? &*folder : nullptr, description, log);
+  if (folder && earlier.has_damaged_model) folder->set_model_aside();
   if (!earlier.status.empty() && trainer.step() == 0)
     log.line("The earlier start left no checkpoint to resume from, so this one begins at step 0");
   return trainer.run();
@@ -136,30 +89,26 @@ RunResult run(const RunSpec& spec, const Hardware& hardware, TrainMode mode, con
 }  // namespace
 
 RunResult train(const Config& config, TrainMode mode, const World& world, Log& log) {
-  RunResult outcome;
+  RunResult result;
   with_spec(config, world, [&](const RunSpec& spec, const Hardware& hardware) {
     for (const std::string& warning : spec.warnings) log.warn(warning);
     for (const std::string& warning : hardware_warnings(spec, hardware)) log.warn(warning);
     if (mode == TrainMode::dry_run) {
       dry_run(spec, hardware, world, log);
     } else {
-      outcome = run(spec, hardware, mode, world, log);
+      result = run(spec, hardware, mode, world, log);
     }
   });
-  return outcome;
+  return result;
 }
 
 void check_run(const Config& config, TrainMode mode, const World& world) {
   with_spec(config, world, [&](const RunSpec& spec, const Hardware& hardware) {
     require_inputs_elsewhere(spec);
-    const std::string status = world.from_root([&]() -> std::string {
-      require_no_foreign_files(spec.settings.run.out);
-      const auto earlier = run_to_resume(spec.settings.run.out, mode);
-      if (earlier) require_same_run(spec, resolved_options(spec, hardware), *earlier);
-      return earlier ? earlier->attributes.at("status") : "";
-    });
-    if (status == "finished" || status == "diverged") return;
-    require_fit(spec, plan_launch(spec, hardware, world, {}));
+    world.from_root([&] { require_no_foreign_files(spec.settings.run.out); });
+    const EarlierStart earlier = find_earlier_start(spec, hardware, mode == TrainMode::overwrite, world);
+    if (earlier.status != "finished" && earlier.status != "diverged")
+      require_fit(spec, plan_launch(spec, hardware, world, {}));
   });
 }
 

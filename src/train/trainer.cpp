@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "base/slurm.hpp"
+#include "folder/same_run.hpp"
 #include "kernels/attention_backend.hpp"
 #include "measure/summary.hpp"
 #include "train/description.hpp"
@@ -29,7 +30,7 @@ Trainer::Trainer(const RunSpec& spec, const Launch& launch, Fleet& fleet, Collec
       folder_(folder),
       log_(log),
       input_watch_(spec.inputs),
-      checkpoints_(spec.settings.run.out, fleet.states(), spec.settings.checkpoint.keep, world_),
+      checkpoints_(spec.settings.run.out, folder, fleet.states(), spec.settings.checkpoint.keep, world_),
       evaluator_(spec, fleet.runner(), launch.micro_batch.size, world_),
       position_(restore(std::move(description))),
       pacer_(spec.settings.run, spec.settings.checkpoint, world_, step()),
@@ -38,7 +39,13 @@ Trainer::Trainer(const RunSpec& spec, const Launch& launch, Fleet& fleet, Collec
 
 // A checkpoint stores the totals only as the last row of its metrics.
 Trainer::Position Trainer::restore(Metrics description) {
-  const int64_t step = checkpoints_.restore(description, log_);
+  // A checkpoint of the first release has no id, so its options must tell.
+  const auto is_own = [&](const Metrics& stored) {
+    const std::string id = stored.attribute(run_id_attribute);
+    return id.empty() ? differences(spec_, resolved_options(spec_, launch_), stored).empty()
+                      : id == description.attribute(run_id_attribute);
+  };
+  const int64_t step = checkpoints_.restore(description, is_own, log_);
   fleet_.resume_at(step);
   if (step > 0) log_.line(concat("Resuming from the checkpoint of step ", step));
   return world_.from_root([&] {
@@ -66,7 +73,8 @@ RunResult Trainer::run() {
     });
   } catch (const SharedError& error) {
     try {
-      publish(error.code() == ExitCode::diverged ? "diverged" : "stopped");
+      if (folder_ != nullptr && folder_->is_held())
+        publish(error.code() == ExitCode::diverged ? "diverged" : "stopped");
     } catch (const Error& second) {
       log_.warn(concat("the newest metrics were not saved: ", second.what()));
     }
@@ -234,7 +242,8 @@ void Trainer::finish() {
   if (!evaluation_due()) record_merge(last);
   const ModelState mean = last.mean();
   if (!recorder_) return;
-  folder_->write_model(spec_.model.named(mean), describe_model(spec_));
+  const uint32_t sum = folder_->write_model(spec_.model.named(mean), describe_model(spec_));
+  recorder_->set_attribute(model_checksum_attribute, concat(sum));
   publish("finished");
   log_.line(closing_summary(recorder_->metrics(), spec_.settings.run.out));
 }

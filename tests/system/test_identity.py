@@ -8,8 +8,21 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
-from harness import (PARITY, ROOT, assert_same_bits, read, running, skerry, snapshot, steps_done, strategy, train,
-    train_arguments, trained, wait_for, write_study)
+from harness import (
+    ROOT,
+    assert_same_bits,
+    read,
+    running,
+    skerry,
+    snapshot,
+    steps_done,
+    strategy,
+    train,
+    train_arguments,
+    trained,
+    wait_for,
+    write_study,
+)
 
 DILOCO = strategy("diloco") | {"run.nodes": 2}
 TEXT = {"data.val": None, "model.context": 8}
@@ -125,3 +138,70 @@ def test_a_touched_input_is_no_change_and_a_replaced_one_gets_a_warning():
         job.send_signal(signal.SIGUSR1)
         output = job.communicate(timeout=60)[0]
     assert (job.returncode, output.count("warning: data.train has changed")) == (75, 1)
+
+
+def test_no_damage_to_the_metrics_keeps_a_run_from_resuming():
+    train("whole", DILOCO | {"run.stop-after": 5}, code=75)
+    unbroken = trained("unbroken", DILOCO)
+    content = Path("whole/metrics.h5").read_bytes()
+    texts = [content.index(text) for text in [b"[diloco]", b"GCOL", b"stopped"]]
+    for start, size in [*((4096 * block, 4096) for block in range(6)), *((place + 4, 60) for place in texts)]:
+        shutil.rmtree("run", ignore_errors=True)
+        shutil.copytree("whole", "run")
+        Path("run/metrics.h5").write_bytes(content[:start] + bytes(size) + content[start + size :])
+        assert "checkpoint of step 5" in train("run", DILOCO).stdout
+        assert_same_bits(read("run"), unbroken)
+
+
+@pytest.mark.parametrize("other", ["the same options", "another seed", "the first release"])
+def test_a_checkpoint_of_another_run_is_set_aside(other):
+    train("run", DILOCO | {"run.stop-after": 3}, code=75)
+    if other == "the first release":
+        shutil.copytree(ROOT / "tests/data/formats/v1/stopped", "other")
+    else:
+        train("other", DILOCO | {"run.stop-after": 4, "run.seed": 42 + (other == "another seed")}, code=75)
+    shutil.copytree("other/checkpoints", "run/checkpoints", dirs_exist_ok=True)
+    done = train("run", DILOCO)
+    assert ("belongs to another run" in done.stderr, "checkpoint of step 3" in done.stdout) == (True, True)
+    assert_same_bits(read("run"), trained("unbroken", DILOCO))
+
+
+def run_id(metrics):
+    with h5py.File(metrics) as file:
+        return file.attrs["run_id"]
+
+
+def test_the_lock_the_metrics_and_the_checkpoints_carry_one_id_across_a_resume():
+    train("run", {"run.stop-after": 2}, code=75)
+    train("run", {"run.stop-after": 4}, code=75)
+    ids = {run_id(metrics) for metrics in Path("run").rglob("metrics.h5")}
+    assert ids == {Path("run/.lock").read_text()}
+    train("run", {}, ["--overwrite"])
+    assert run_id("run/metrics.h5") not in ids
+
+
+@pytest.mark.parametrize("damage", [lambda content: content[:-9], lambda content: content[:-9] + bytes(9)])
+def test_damaged_weights_do_not_count_as_finished(damage):
+    whole = trained("run", {"checkpoint.every": 5})
+    model = Path("run/model.safetensors")
+    model.write_bytes(damaged := damage(model.read_bytes()))
+    shutil.copytree("run", "bare", ignore=shutil.ignore_patterns("step-*"))
+    assert_same_bits(trained("run"), whole)
+    assert Path("run/model.safetensors.damaged").read_bytes() == damaged
+
+    before = snapshot("bare")
+    assert "no checkpoint to make the weights again" in train("bare", code=2).stderr
+    assert snapshot("bare") == before
+
+
+@pytest.mark.parametrize("checkpoints", [0, 1])
+def test_a_run_whose_folder_was_removed_leaves_the_next_one_alone(checkpoints):
+    with running(train_arguments("run", {"run.steps": "1e9", "checkpoint.every": 50 * checkpoints})) as job:
+        wait_for(lambda: steps_done("run"))
+        job.send_signal(signal.SIGSTOP)
+        shutil.rmtree("run")
+        train("run", {"run.seed": 1, "checkpoint.every": 3})
+        before = snapshot("run")
+        job.send_signal(signal.SIGCONT)
+        assert job.wait(timeout=60) == 1
+    assert snapshot("run") == before

@@ -6,4 +6,13 @@ from skerry._bridge.model import BoundModule
 from skerry._bridge.stages import StageTurns, round_trip
 from skerry._bridge.user_code import describe, load_file
 
-__all__ = ["BoundModule", "StageTurns", "describe", "files_used_by", "load_batch", "load_file", "open_data", "round_trip"]
+__all__ = [
+    "BoundModule",
+    "StageTurns",
+    "describe",
+    "files_used_by",
+    "load_batch",
+    "load_file",
+    "open_data",
+    "round_trip",
+]

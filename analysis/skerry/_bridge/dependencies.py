@@ -11,7 +11,9 @@ from typing import Any
 MOST_FILES = 1000
 SYSTEM_FOLDERS = ["/dev", "/etc", "/proc", "/sys", "/usr", sys.prefix, sys.base_prefix]
 
-_read_by: dict[tuple[str, str], set[Path]] = {}  # by the user's file, and its function or "" for its top level
+_read_by: dict[
+    tuple[str, str], set[Path]
+] = {}  # by the user's file, and its function or "" for its top level
 _watchers: list[set[Path]] = []
 _written: set[Path] = set()
 

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "io/metrics.hpp"
+#include "plan/run_spec.hpp"
+
+namespace skerry {
+
+/// In words, what tells the run that wrote `earlier` from this one; nothing if they are the same. `options`
+/// are the spec's, with the device resolved.
+std::vector<std::string> differences(const RunSpec& spec, const Options& options, const Metrics& earlier);
+
+/// Throws InputError, naming those differences, if there are any.
+void require_same_run(const RunSpec& spec, const Options& options, const Metrics& earlier);
+
+/// Throws InputError if the run would replace a file that it reads.
+void require_inputs_elsewhere(const RunSpec& spec);
+
+}  // namespace skerry

@@ -1,0 +1,77 @@
+#include "train/earlier_start.hpp"
+
+#include "base/slurm.hpp"
+#include "base/units.hpp"
+#include "folder/earlier_run.hpp"
+#include "folder/run_folder.hpp"
+#include "folder/same_run.hpp"
+#include "io/checkpoint_store.hpp"
+#include "train/description.hpp"
+
+namespace skerry {
+namespace {
+
+// A requeued job has the same command line, and must not overwrite what it has done itself.
+std::optional<EarlierRun> run_to_resume(const fs::path& folder, bool overwrites) {
+  if (!overwrites) return find_earlier_run(folder);
+  if (!is_requeued()) return std::nullopt;
+  try {
+    auto earlier = find_earlier_run(folder);
+    return earlier && earlier->description.attribute("slurm_job") == slurm_job() ? earlier : std::nullopt;
+  } catch (const InputError&) {
+    return std::nullopt;
+  }
+}
+
+// A run whose weights are damaged has not finished, and its last checkpoint can make them again.
+void take_back_finish(const fs::path& folder, const std::string& damage, EarlierStart& start) {
+  if (CheckpointStore(folder / checkpoints_folder).steps().empty()) {
+    throw InputError(
+        damage,
+        ". The run's metrics are whole, but it has no checkpoint to make the weights again from; "
+        "restore or remove that file, or train again with --overwrite");
+  }
+  start.status = "stopped";
+  start.has_damaged_model = true;
+  start.warnings.push_back(concat(damage,
+                                  "; the run goes on from its last checkpoint, and that file is kept as ",
+                                  model_file, damaged_suffix));
+}
+
+EarlierStart start_after(const EarlierRun& earlier, const RunSpec& spec, const Hardware& hardware) {
+  const Metrics& metrics = earlier.description;
+  const fs::path& folder = spec.settings.run.out;
+  require_same_run(spec, resolved_options(spec, hardware), metrics);
+  const Config config = parse_saved_ini(metrics.config, metrics_file);
+  const auto number = [&](const char* key) {
+    return config.contains(key) ? parse_integer(config.at(key).text).value_or(0) : 0;
+  };
+  EarlierStart start{earlier.id.empty() ? new_run_id() : earlier.id,
+                     earlier.status,
+                     {number("run.threads"), number("data.micro-batch")},
+                     earlier.warnings};
+  if (!earlier.model_damage.empty()) take_back_finish(folder, earlier.model_damage, start);
+  if (start.status == "finished") {
+    if (!fs::exists(folder / model_file))
+      start.warnings.push_back(concat(folder / model_file, " is missing"));
+    return start;
+  }
+  for (const auto& [name, now] : describe_platform(hardware)) {
+    if (metrics.attribute(name) == now) continue;
+    start.warnings.push_back(concat("the ", name, " was ", metrics.attribute(name), " and is now ", now,
+                                    ", so the last bits may differ from an unbroken run's"));
+  }
+  return start;
+}
+
+}  // namespace
+
+EarlierStart find_earlier_start(const RunSpec& spec, const Hardware& hardware, bool overwrites,
+                                const World& world) {
+  return world.from_root([&] {
+    const std::optional<EarlierRun> earlier = run_to_resume(spec.settings.run.out, overwrites);
+    return earlier ? start_after(*earlier, spec, hardware) : EarlierStart{new_run_id()};
+  });
+}
+
+}  // namespace skerry
