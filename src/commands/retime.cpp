@@ -10,6 +10,8 @@
 namespace skerry {
 namespace {
 
+constexpr const char* matrix_key = "network.matrix";
+
 bool is_network_key(const std::string& key) { return key.starts_with("network."); }
 
 void require_network_keys(const Config& changes) {
@@ -30,6 +32,22 @@ std::string with_network(const std::string& text, std::map<std::string, std::str
     if (!is_network_key(key)) values.try_emplace(key, setting.text);
   }
   return format_ini(values);
+}
+
+// The matrix's entry for the inputs of the retimed run. A run of the first release has no links of its own,
+// so its file must be as it was.
+std::map<std::string, std::string> matrix_fingerprint(const NetworkSettings& settings, const Metrics& metrics,
+                                                      bool is_new) {
+  if (settings.matrix.empty()) return {};
+  const Config inputs = parse_saved_ini(metrics.inputs, metrics_file);
+  if (!is_new && !metrics.links.empty()) return {{matrix_key, inputs.at(matrix_key).text}};
+  const std::string print = fingerprint({settings.matrix}, whole_file_limit({settings.matrix}));
+  if (!is_new && inputs.contains(matrix_key) && inputs.at(matrix_key).text != print) {
+    throw InputError(
+        settings.matrix.string(),
+        " has changed since the run; restore it, or use it as it is now by giving it as --network.matrix");
+  }
+  return {{matrix_key, print}};
 }
 
 void save_copy(Metrics metrics, const fs::path& folder, const fs::path& out, bool overwrite, Log& log) {
@@ -63,7 +81,9 @@ void retime(const fs::path& folder, const Config& changes, bool overwrite, Log& 
   Config config = parse_saved_ini(metrics.config, folder / metrics_file);
   overlay(config, changes);
   Options options(config);
-  const NetworkSettings settings(options);
+  const bool has_new_matrix = changes.contains(matrix_key);
+  const NetworkSettings settings(options, has_new_matrix ? "" : metrics.links);
+  const auto prints = matrix_fingerprint(settings, metrics, has_new_matrix);
   const Network network(settings, metrics.nodes, parse_real(metrics.attributes.at("step_flops")).value_or(0),
                         run_key(parse_integer(config.at("run.seed").text).value_or(0), "jitter"));
   const Timeline timeline(network, metrics);
@@ -76,9 +96,7 @@ void retime(const fs::path& folder, const Config& changes, bool overwrite, Log& 
   values["run.out"] = changes.at("run.out").text;
   metrics.config = with_network(metrics.config, values);
   if (!metrics.effects.empty()) metrics.effects = with_network(metrics.effects, options.effects());
-  std::map<std::string, std::string> prints;
-  if (!settings.matrix.empty())
-    prints["network.matrix"] = fingerprint({settings.matrix}, whole_file_limit({settings.matrix}));
+  metrics.links = settings.matrix_text;
   metrics.inputs = with_network(metrics.inputs, prints);
   save_copy(std::move(metrics), folder, expand_home(values["run.out"]), overwrite, log);
 }

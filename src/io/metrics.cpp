@@ -156,6 +156,7 @@ std::string encode_metrics(const Metrics& metrics) {
   h5::write_texts(file, "config", {}, {metrics.config});
   h5::write_texts(file, "inputs", {}, {metrics.inputs});
   if (!metrics.effects.empty()) h5::write_texts(file, "effects", {}, {metrics.effects});
+  if (!metrics.links.empty()) h5::write_texts(file, "links", {}, {metrics.links});
   write_ranks(file, metrics);
   for (const auto& [path, column] : metrics.columns) {
     if (path.ends_with("/step")) write_group(file, path.substr(0, path.find('/')), metrics);
@@ -196,6 +197,7 @@ Metrics read_checked_metrics(const std::filesystem::path& path) {
   metrics.config = h5::read_texts(file, "config").at(0);
   metrics.inputs = h5::read_texts(file, "inputs").at(0);
   metrics.effects = read_text_if_there(file, "effects");
+  metrics.links = read_text_if_there(file, "links");
   metrics.hosts = h5::read_texts(file, "ranks/host");
   metrics.devices = h5::read_texts(file, "ranks/device");
   for (const std::string& name : h5::child_names(file)) read_group(file, name, metrics);

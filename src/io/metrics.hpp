@@ -38,6 +38,7 @@ struct Metrics {
   std::vector<std::string> devices;
   int nodes = 0;
   std::map<std::string, Column> columns;  ///< by "group/name"
+  std::string links{};                    ///< the text of network.matrix; the first release stored none
 
   /// "" if it is not there.
   std::string attribute(const std::string& name) const {

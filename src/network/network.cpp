@@ -5,6 +5,7 @@
 
 #include "base/files.hpp"
 #include "base/strings.hpp"
+#include "base/unicode.hpp"
 #include "base/units.hpp"
 
 namespace skerry {
@@ -57,7 +58,8 @@ Section network_section(Options& options) {
 
 }  // namespace
 
-NetworkSettings::NetworkSettings(Options& options) : section(network_section(options)) {
+NetworkSettings::NetworkSettings(Options& options, std::string stored_matrix)
+    : section(network_section(options)) {
   // The three networks of "Scaling Laws for DiLoCo", arXiv 2503.09799.
   static const std::map<std::string, std::pair<const char*, const char*>> presets{
       {"none", {"1Gbit/s", "50ms"}},
@@ -67,7 +69,14 @@ NetworkSettings::NetworkSettings(Options& options) : section(network_section(opt
   const auto preset = presets.at(section.choice("preset", "none", {"none", "high", "medium", "low"},
                                                 "400Gbit/s at 0.1ms, 100Gbit/s at 1ms, or 10Gbit/s at 10ms"));
   if (options.given("network.matrix") != nullptr) options.omit("network.preset");
-  matrix = section.input_path("matrix", "a CSV file of links between regions: from,to,bandwidth,latency");
+  const char* const matrix_help = "a CSV file of links between regions: from,to,bandwidth,latency";
+  if (stored_matrix.empty()) {
+    matrix = section.input_path("matrix", matrix_help);
+    if (!matrix.empty()) matrix_text = normalize_text(read_file(matrix), matrix.string());
+  } else {
+    matrix = section.text("matrix", "", matrix_help);
+    if (!matrix.empty()) matrix_text = std::move(stored_matrix);
+  }
   regions = section.list("regions", "each node's region in the matrix; by default they take turns");
   section.respell("regions", [](const std::string& list) { return keyword(list); });
 
@@ -120,8 +129,7 @@ Network::Network(const NetworkSettings& settings, int nodes, double step_flops, 
 void Network::lay_links(const NetworkSettings& settings) {
   const Section& section = settings.section;
   RegionTable table{{"all"}, {{{"all", "all"}, {}}}};
-  if (!settings.matrix.empty())
-    table = parse_region_table(read_file(settings.matrix), settings.matrix.string());
+  if (!settings.matrix.empty()) table = parse_region_table(settings.matrix_text, settings.matrix.string());
   regions_ = table.names.size();
 
   const bool is_placed = !settings.regions.empty();

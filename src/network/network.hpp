@@ -15,10 +15,12 @@ namespace skerry {
 /// The options under [network]. Bandwidth and latency each come from the latest source that gives them:
 /// their own option, a preset or a matrix.
 struct NetworkSettings {
-  explicit NetworkSettings(Options& options);
+  /// `stored_matrix`, if there is one, stands for the file that network.matrix names, which may be gone.
+  explicit NetworkSettings(Options& options, std::string stored_matrix = "");
 
   Section section;
   std::filesystem::path matrix;
+  std::string matrix_text;
   std::vector<std::string> regions;
   std::optional<double> bits_per_s;  ///< nothing where the matrix gives it, here and below
   std::optional<double> latency_s;

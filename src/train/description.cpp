@@ -33,6 +33,7 @@ Metrics describe_run(const RunSpec& spec, const Launch& launch, const World& wor
   metrics.config = format_ini(options.resolved());
   metrics.effects = format_ini(options.effects());
   metrics.inputs = format_ini(fingerprints(spec.inputs));
+  metrics.links = spec.settings.network.matrix_text;
   metrics.hosts = world.hosts();
   metrics.devices = launch.hardware.device_names;
   metrics.nodes = spec.nodes;

@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 import reference
@@ -222,3 +223,32 @@ def test_retime_equals_a_fresh_run_and_leaves_the_original(kind):
     skerry("retime", "run", "--run.out", "run/.", "--overwrite", code=2)
     skerry("retime", "run", "--run.out", "fresh0", code=2)
     assert snapshot("run") == before
+
+
+LINKS = "from,to,bandwidth,latency\na,a,1Gbps,1ms\nb,b,1Gbps,1ms\na,b,2Mbps,110ms\n"
+ON_LINKS = {"network.matrix": "links.csv", "network.step-time": "0.1s", "run.nodes": 4}
+
+
+def test_retime_uses_the_links_that_the_run_had():
+    Path("links.csv").write_text(LINKS, encoding="utf-16")
+    run = trained("run", ON_LINKS)
+    Path("links.csv").write_text(LINKS.replace("110ms", "900ms"))
+    skerry("retime", "run", "--run.out", "same")
+    assert_same_bits(read("same"), run)
+    skerry("retime", "run", "--network.matrix", "links.csv", "--run.out", "new")
+    assert_same_bits(read("new"), trained("fresh", ON_LINKS))
+
+    Path("links.csv").unlink()
+    skerry("retime", "same", "--network.latency", "1ms", "--run.out", "near")
+    assert_times(read("near")["time/simulated"], STEPS * (STEP + ring(4, bandwidth=2e6, latency=0.001)))
+
+
+def test_retime_checks_the_matrix_of_a_run_that_stored_no_links():
+    Path("links.csv").write_text(LINKS)
+    train("run", ON_LINKS)
+    with h5py.File("run/metrics.h5", "r+") as file:
+        del file["links"]
+    skerry("retime", "run")
+    Path("links.csv").write_text(LINKS.replace("110ms", "900ms"))
+    assert "has changed since the run" in skerry("retime", "run", code=2).stderr
+    skerry("retime", "run", "--network.matrix", "links.csv")
