@@ -4,10 +4,9 @@
 
 #include <cstdlib>
 #include <filesystem>
-#include <fstream>
 #include <iostream>
-#include <set>
 
+#include "base/launcher.hpp"
 #include "skerry/error.hpp"
 
 namespace skerry {
@@ -40,19 +39,12 @@ bool output_is_terminal() {
   if (std::getenv("OMPI_COMM_WORLD_SIZE") == nullptr) return true;
 
   // mpirun gives each rank a pseudo-terminal even when its own output is a file, so ask about mpirun's.
-  const std::set<std::string> launchers{"(mpirun)", "(mpiexec)", "(prterun)", "(orterun)", "(prte)"};
-  for (pid_t process = ::getppid(); process > 1;) {
-    const std::filesystem::path folder = concat("/proc/", process);
-    std::ifstream status(folder / "stat");
-    std::string name;
-    char state = 0;
-    if (!(status >> process >> name >> state >> process)) return false;
-    if (!launchers.contains(name)) continue;
-    std::error_code unreadable;
-    const std::string output = std::filesystem::read_symlink(folder / "fd/1", unreadable).string();
-    return output.starts_with("/dev/pts/") || output.starts_with("/dev/tty");
-  }
-  return false;
+  const std::optional<pid_t> mpirun = local_mpirun();
+  if (!mpirun) return false;
+  std::error_code unreadable;
+  const std::string output =
+      std::filesystem::read_symlink(concat("/proc/", *mpirun, "/fd/1"), unreadable).string();
+  return output.starts_with("/dev/pts/") || output.starts_with("/dev/tty");
 }
 
 }  // namespace skerry

@@ -1,12 +1,18 @@
 #include "train/stop_request.hpp"
 
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <atomic>
+#include <cerrno>
 #include <chrono>
 #include <csignal>
 #include <map>
 
+#include "base/launcher.hpp"
 #include "base/slurm.hpp"
+#include "skerry/error.hpp"
 
 namespace skerry {
 namespace {
@@ -14,9 +20,21 @@ namespace {
 std::atomic<int> caught_signal = 0;
 static_assert(std::atomic<int>::is_always_lock_free);
 
+std::atomic<const std::string*> notice = nullptr;
+std::atomic<int> notice_file = STDERR_FILENO;
+
+void on_stop_signal(int number) {
+  caught_signal = number;
+  if (number == SIGUSR1 || number == SIGUSR2) return;
+  const int error = errno;
+  if (const std::string* text = notice.exchange(nullptr))
+    std::ignore = ::write(notice_file, text->data(), text->size());
+  errno = error;
+}
+
 const std::map<int, const char*>& stop_signals() {
   static const std::map<int, const char*> names{
-      {SIGUSR1, "USR1"}, {SIGUSR2, "USR2"}, {SIGTERM, "TERM"}, {SIGINT, "INT"}};
+      {SIGUSR1, "USR1"}, {SIGUSR2, "USR2"}, {SIGTERM, "TERM"}, {SIGINT, "INT"}, {SIGHUP, "HUP"}};
   return names;
 }
 
@@ -33,12 +51,41 @@ void catch_stop_signals() {
   sigemptyset(&all);
   for (const auto& [number, name] : stop_signals()) {
     struct sigaction action{};
-    action.sa_handler = [](int signal) { caught_signal = signal; };
+    sigaction(number, nullptr, &action);
+    if (number == SIGHUP && action.sa_handler == SIG_IGN) continue;  // under nohup
+    action.sa_handler = on_stop_signal;
     action.sa_flags = static_cast<int>(number == SIGINT ? SA_RESTART | SA_RESETHAND : SA_RESTART);
     sigaction(number, &action, nullptr);
     sigaddset(&all, number);
   }
   pthread_sigmask(SIG_UNBLOCK, &all, nullptr);
+  // A handler, unlike SIG_IGN, is not passed on to the programs that a user's code starts.
+  std::signal(SIGPIPE, [](int) {});
+}
+
+KeptNotice::KeptNotice(int64_t step) {
+  if (const auto mpirun = local_mpirun()) {
+    advice_ = concat(" After Ctrl-C or TERM, mpirun seldom leaves that time; after USR1 (kill -USR1 ",
+                     *mpirun, ") it always does.");
+    // mpirun passes on no more output once it has been told to end, so this goes to its own.
+    const int file = ::open(concat("/proc/", *mpirun, "/fd/2").c_str(),
+                            O_WRONLY | O_APPEND | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+    if (file >= 0) notice_file = file;
+  }
+  keep(step);
+}
+
+KeptNotice::~KeptNotice() {
+  notice = nullptr;
+  if (const int file = notice_file.exchange(STDERR_FILENO); file != STDERR_FILENO) ::close(file);
+}
+
+void KeptNotice::keep(int64_t step) {
+  std::string& text = texts_[notice == texts_.data() ? 1 : 0];
+  text = concat("\nskerry: asked to stop. ",
+                step > 0 ? concat("The checkpoint of step ", step, " is kept") : "There is no checkpoint yet",
+                ", and a new one is written if there is time.", advice_, "\n");
+  notice = &text;
 }
 
 StopRequest::StopRequest(double margin_s) {

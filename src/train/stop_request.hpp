@@ -1,12 +1,32 @@
 #pragma once
 
+#include <array>
+#include <cstdint>
 #include <optional>
 #include <string>
 
 namespace skerry {
 
-/// From now on USR1, USR2, TERM and a first INT only set a flag. The run saves at its next meeting.
+/// From now on USR1, USR2, TERM, HUP and a first INT only set a flag, and the run saves at its next meeting.
+/// A closed pipe no longer ends the process.
 void catch_stop_signals();
+
+/// TERM, HUP and INT are often followed by a KILL, so while this exists they print at once what the run
+/// keeps. There may be one at a time.
+class KeptNotice {
+ public:
+  /// `step` is that of the newest checkpoint, or 0 if there is none.
+  explicit KeptNotice(int64_t step);
+  KeptNotice(const KeptNotice&) = delete;
+  KeptNotice& operator=(const KeptNotice&) = delete;
+  ~KeptNotice();
+
+  void keep(int64_t step);
+
+ private:
+  std::string advice_;
+  std::array<std::string, 2> texts_;  // the handler may be reading one while the other is written
+};
 
 /// Tells when a run should checkpoint and stop: on a signal, or ahead of Slurm's end time.
 class StopRequest {

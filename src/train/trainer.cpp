@@ -35,7 +35,9 @@ Trainer::Trainer(const RunSpec& spec, const Launch& launch, Fleet& fleet, Collec
       position_(restore(std::move(description))),
       pacer_(spec.settings.run, spec.settings.checkpoint, world_, step()),
       progress_(log, step(), spec.steps, position_.totals.tokens),
-      earlier_wall_s_(position_.totals.wall_s) {}
+      earlier_wall_s_(position_.totals.wall_s) {
+  if (world_.is_root()) kept_notice_.emplace(step());
+}
 
 // A checkpoint stores the totals only as the last row of its metrics.
 Trainer::Position Trainer::restore(Metrics description) {
@@ -223,6 +225,7 @@ void Trainer::save() {
   input_watch_.check(log_);
   require_finite_weights();
   checkpoints_.save(step(), recorder_ ? &recorder_->metrics() : nullptr);
+  if (kept_notice_) kept_notice_->keep(step());
   pacer_.count_save(stopwatch.seconds());
 }
 

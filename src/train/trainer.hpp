@@ -73,6 +73,7 @@ class Trainer {
   std::optional<Recorder> recorder_;  // on rank 0
   Position position_;
   Pacer pacer_;
+  std::optional<KeptNotice> kept_notice_;  // on rank 0
   Progress progress_;
 
   std::map<int, Correlation> correlations_before_stage_;  // in this step

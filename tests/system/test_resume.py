@@ -5,6 +5,7 @@ import random
 import re
 import shutil
 import signal
+import subprocess
 import time
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from harness import (
     STRATEGIES,
     assert_close,
     assert_same_bits,
+    command,
     rank_pids,
     read,
     running,
@@ -74,6 +76,35 @@ def test_a_signal_checkpoints_and_stops(number, target):
     for out in ["run", "unbroken"]:
         train(out, options | {"run.stop-after": step + 4}, ranks=2, code=75)
     assert_same_bits(read("run"), read("unbroken"))
+
+
+ENDLESS = {"run.steps": "1e9", "eval.every": 0, "correlation.every": 0}
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+@pytest.mark.parametrize("ranks", [None, 2])
+def test_an_interrupted_run_says_what_it_kept(number, ranks):
+    train("run", ENDLESS | {"run.stop-after": 3}, ranks=ranks, code=75)
+    with running(train_arguments("run", ENDLESS), ranks=ranks) as job:
+        wait_for(lambda: steps_done("run") > 3)
+        job.send_signal(number)
+        output = job.stdout.read()
+        code = job.wait(timeout=60)
+    assert output.count("asked to stop. The checkpoint of step 3 is kept") == 1, output
+    assert 3 in checkpoints("run")
+    if ranks:
+        assert f"kill -USR1 {job.pid}" in output
+    else:
+        assert (code, checkpoints("run")[-1]) == (75, steps_done("run"))
+
+
+def test_a_run_goes_on_when_nobody_reads_its_output():
+    reader, writer = os.pipe()
+    os.close(reader)
+    done = subprocess.run(command(train_arguments("run")), stdout=writer, stderr=writer, timeout=120)
+    os.close(writer)
+    assert done.returncode == 0
+    assert_same_bits(read("run"), trained("heard"))
 
 
 def test_a_run_stops_ahead_of_slurms_end_time():
