@@ -18,6 +18,7 @@ po::options_description flags(CommandLine& line) {
       ("list", po::bool_switch(&line.list), "sweep: show the study's runs, and how far they are")          //
       ("only", po::value<std::string>()->value_name("I"), "sweep: take only run I, counted from 0")        //
       ("prompt", po::value(&line.prompt)->value_name("TEXT"), "sample: the text to go on from")            //
+      ("quick", po::bool_switch(&line.quick), "doctor: check only that the ranks reach each other")        //
       ("markdown", po::bool_switch(&line.markdown), "list: print Markdown tables")                         //
       ("help,h", po::bool_switch(&line.help), "show this; after a command, all options too")               //
       ("version", po::bool_switch(&line.version), "show the versions of Skerry, LibTorch and MPI");
@@ -60,8 +61,8 @@ CommandLine parse_command_line(const std::vector<std::string>& words) {
       } else if (option.unregistered && option.string_key.find('.') != std::string::npos) {
         line.settings[option.string_key] = {option.value.at(0)};
       } else if (option.unregistered) {
-        const std::string hint = suggestion(keyword(option.string_key),
-                                            {"dry-run", "overwrite", "list", "only", "help", "version"});
+        const std::string hint = suggestion(
+            keyword(option.string_key), {"dry-run", "overwrite", "list", "only", "quick", "help", "version"});
         throw InputError(
             "unknown flag ", option.original_tokens.at(0),
             hint.empty() ? "; options are written --section.key VALUE, such as --run.steps 100" : hint);
@@ -87,7 +88,7 @@ Usage:
   skerry retime RUN [NETWORK.ini ...] [--network.key VALUE ...] [--run.out FOLDER]
   skerry sample RUN --prompt TEXT [--sample.key VALUE ...]
   mpirun -np 4 skerry check [CONFIG.ini ...] [--section.key VALUE ...]
-  mpirun -np K skerry doctor [--run.device DEVICE] [--run.devices LIST]
+  mpirun -np K skerry doctor [--run.device DEVICE] [--run.devices LIST] [--quick]
   skerry list [--markdown] [--run.plugin FILE]
 
   train   runs, or resumes, the run that the options describe

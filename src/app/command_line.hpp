@@ -17,6 +17,7 @@ struct CommandLine {
   bool help = false;
   bool version = false;
   bool dry_run = false;
+  bool quick = false;
   bool overwrite = false;
   bool list = false;
   bool markdown = false;

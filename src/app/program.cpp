@@ -76,6 +76,7 @@ void require_valid_command(const CommandLine& line) {
   require(line.list, "--list", {"sweep"});
   require(line.only.has_value(), "--only", {"sweep"});
   require(!line.prompt.empty(), "--prompt", {"sample"});
+  require(line.quick, "--quick", {"doctor"});
   require(line.markdown, "--markdown", {"list"});
 }
 
@@ -119,7 +120,7 @@ ExitCode run_on_ranks(const CommandLine& line, const World& world) {
       throw InputError("doctor takes no config; give it options such as --run.device cuda");
     Log log(launcher_task() == 0 ? Log::Style::lines : Log::Style::silent);
     start_up(line.settings);
-    return doctor(line.settings, world, log) ? ExitCode::finished : ExitCode::failed;
+    return doctor(line.settings, line.quick, world, log) ? ExitCode::finished : ExitCode::failed;
   }
   require_whole_world(world.size());
   // Rank 0 reads the files, so that all ranks get the same text, even from a pipe.

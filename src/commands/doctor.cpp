@@ -54,16 +54,20 @@ class Doctor {
   Doctor(Config config, const World& world, Log& log)
       : config_(std::move(config)), options_(config_), run_(options_), world_(&world), log_(&log) {}
 
-  bool examine() {
+  bool examine_launch() {
     log_->line(concat("skerry ", version, ", LibTorch ", TORCH_VERSION, ", ", mpi_version()));
     check("The launcher's tasks form one MPI world", "Until then, only one task can be used", [&] {
       require_whole_world(world_->size());
       return concat(world_->size(), world_->size() == 1 ? " rank" : " ranks");
     });
+    check_network();
+    return failures_ == 0;
+  }
+
+  bool examine_installation() {
     const bool has_devices =
         check("Each rank has a device", "Check with nvidia-smi that the job has its GPUs",
               [&] { return find_devices(); });
-    check_network();
     if (built_with_cuda()) {
       check("NVRTC, which cuDNN's attention needs, compiles a kernel",
             "Install PyTorch again with its NVIDIA packages, or put NVRTC's folder in LD_LIBRARY_PATH", [] {
@@ -247,9 +251,11 @@ class Doctor {
 
 }  // namespace
 
-bool doctor(const Config& config, const World& world, Log& log) {
+bool doctor(const Config& config, bool only_launch, const World& world, Log& log) {
   require_launch_options(config);
-  return Doctor(config, world, log).examine();
+  Doctor doctor(config, world, log);
+  const bool is_launched = doctor.examine_launch();
+  return only_launch ? is_launched : doctor.examine_installation();
 }
 
 }  // namespace skerry

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 import time
 from pathlib import Path
@@ -99,6 +100,28 @@ def test_slurm_job_requeues_itself_at_the_time_limit(flags, reason):
     send(job, "USR2")
     assert finish(job)[0] == "75:0"
     assert f"with a checkpoint ({reason})" in log.read_text()
+
+
+def test_slurm_job_that_is_preempted_saves_in_its_grace_time():
+    job = submit("cpu.sbatch", {"run.steps": "1e9"}, ["--partition=spare"])
+    wait_for(lambda: steps_done(OUT))
+    call(["sbatch", "--exclusive", "--wrap=true"])
+    log = Path(f"slurm-{job}.out")
+    wait_for(lambda: "Resuming" in log.read_text(), seconds=300)
+    send(job, "USR2")
+    assert finish(job)[0] == "75:0"
+    saved = r"step (\d+) with a checkpoint \(signal TERM\).*Resuming from the checkpoint of step \1\n"
+    assert re.search(saved, log.read_text(), re.DOTALL)
+
+
+def test_slurm_job_falls_back_on_mpirun_where_srun_cannot_start_mpi():
+    Path("bin").mkdir()
+    Path("bin/srun").write_text(f'#!/bin/bash\nexec {shutil.which("srun")} "${{@/=pmix/=none}}"\n')
+    Path("bin/srun").chmod(0o755)
+    code, _, log = finish(submit("cpu.sbatch", {}, PATH=f"{Path('bin').resolve()}:{os.environ['PATH']}"))
+    assert code == "0:0", log
+    assert "so mpirun does" in log
+    assert "2 on 2 ranks" in log
 
 
 @pytest.mark.parametrize(("options", "code"), [({"run.stop-after": 3}, "75:0"), ({"run.stpes": 3}, "2:0")])
