@@ -163,21 +163,38 @@ def test_a_run_whose_only_checkpoint_is_damaged_starts_again():
     assert_same_bits(read("run"), trained("unbroken", DILOCO))
 
 
+SLOW_TO_EVALUATE = """
+import os, pathlib, time
+import torch
+
+class Bigram(torch.nn.Embedding):
+    has_trained = False
+
+    def forward(self, batch):
+        self.has_trained |= self.training
+        if self.has_trained and not self.training and "DAWDLE" in os.environ:
+            pathlib.Path("evaluating").touch()
+            time.sleep(0.5)
+        return torch.nn.functional.cross_entropy(super().forward(batch[0]).flatten(0, 1), batch[1].flatten())
+
+def make(vocab):
+    return Bigram(vocab, vocab)
+"""
+
+
 def test_a_long_evaluation_is_given_up_for_a_stop_and_made_on_resume():
-    np.save("val.npy", np.load(PARITY / "train.npy").repeat(40, axis=0))
-    options = {
-        "data.val": "val.npy",
+    Path("slow.py").write_text(SLOW_TO_EVALUATE)
+    options = dict.fromkeys(["model.layers", "model.heads", "model.width", "model.dropout"]) | {
+        "model.kind": "python",
+        "model.factory": "slow.py:make",
         "eval.examples": "all",
         "eval.every": 0,
         "run.steps": 2,
-        "model.layers": 4,
     }
-    with running(train_arguments("run", options)) as job:
-        wait_for(lambda: job.stdout.readline().startswith("step 2/2  loss"))
+    with running(train_arguments("run", options), env=os.environ | {"DAWDLE": "1"}) as job:
+        wait_for(Path("evaluating").exists)
         job.send_signal(signal.SIGUSR1)
         code = job.wait(timeout=120)
-    if code == 0:
-        pytest.skip("this machine evaluates too fast")
     assert (code, checkpoints("run"), list(read("run")["eval/step"])) == (75, [2], [0])
     assert_same_bits(trained("run", options), trained("unbroken", options))
 
