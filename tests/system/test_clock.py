@@ -252,3 +252,14 @@ def test_retime_checks_the_matrix_of_a_run_that_stored_no_links():
     Path("links.csv").write_text(LINKS.replace("110ms", "900ms"))
     assert "has changed since the run" in skerry("retime", "run", code=2).stderr
     skerry("retime", "run", "--network.matrix", "links.csv")
+
+
+def test_the_log_counts_no_absent_node():
+    options = {"run.nodes": 4, "run.steps": 400, "eval.every": 0, "failures.script": "0:1-, 1:1-, 2:1-"}
+    text = train("run", options).stdout
+    assert "node 0 is absent" in text
+    assert "nan" not in text
+    # The log reads its clock just after the metrics do, so its rate can only be lower.
+    run = read("run")
+    rate = float(re.search(r"step 400/400  loss \S+  ([\d,]+) tokens/s", text)[1].replace(",", ""))
+    assert rate <= run["train/tokens"][-1] / run["time/wall"][-1] * 1.01
