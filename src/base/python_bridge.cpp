@@ -7,6 +7,8 @@
 namespace skerry {
 namespace {
 
+PythonBridge* started = nullptr;
+
 std::filesystem::path bridge_library() {
   Dl_info self{};
   ::dladdr(reinterpret_cast<void*>(&python_bridge), &self);
@@ -30,9 +32,11 @@ PythonBridge* start_bridge() {
 
 bool has_python_bridge() { return std::filesystem::exists(bridge_library()); }
 
+bool is_python_started() { return started != nullptr; }
+
 PythonBridge& python_bridge() {
-  static PythonBridge* const bridge = start_bridge();
-  return *bridge;
+  if (started == nullptr) started = start_bridge();
+  return *started;
 }
 
 }  // namespace skerry

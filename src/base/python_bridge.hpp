@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -25,7 +26,12 @@ class PythonBridge {
   virtual Data open_data(const FunctionName& factory, const Section& options, int nodes) = 0;
 
   /// The user's modules that a loaded file imports, and the files that it and its function have read.
-  virtual std::vector<std::filesystem::path> files_used_by(const std::filesystem::path& file, const std::string& function) = 0;
+  virtual std::vector<std::filesystem::path> files_used_by(const std::filesystem::path& file,
+                                                           const std::string& function) = 0;
+
+  /// Returns a function that puts back Python's and NumPy's generators, if they were seeded since the last
+  /// call.
+  virtual std::function<void()> save_generators() = 0;
 
   /// With the Hugging Face tokenizer of that name.
   virtual std::vector<int64_t> encode(const std::string& tokenizer, const std::string& text) = 0;
@@ -33,6 +39,7 @@ class PythonBridge {
 };
 
 bool has_python_bridge();
+bool is_python_started();
 
 /// Starts Python the first time. Throws InputError if this build has no bridge.
 PythonBridge& python_bridge();

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "engine/generators.hpp"
 #include "io/run_files.hpp"
 #include "kernels/attention_backend.hpp"
 
@@ -71,7 +72,11 @@ void Fleet::run_stages(int first, int end, bool computes_first) {
   for (LocalNode& node : nodes_) {
     if (!node.is_live()) continue;
     if (computes_first) compute(node);
+    if (auto paused = restore_generators_.extract(node.id())) paused.mapped()();
     rounds_.start(node.id(), [&node, first, end] { node.run_stages(first, end); });
+    // A user's stage may draw from the generators that its node's pass seeded, and a pause must not change
+    // that.
+    if (end < std::ssize(*stages_)) restore_generators_[node.id()] = save_generators(runner_.device());
   }
   rounds_.finish();
 }

@@ -60,7 +60,8 @@ class Fleet {
   std::deque<LocalNode> nodes_;
   ServerHost servers_;
   std::optional<std::string> attention_;
-  Rounds rounds_;  // last, because its fibers point into the nodes
+  std::map<int, std::function<void()>> restore_generators_;  // by node, while a step is paused
+  Rounds rounds_;                                            // last, because its fibers point into the nodes
 };
 
 }  // namespace skerry

@@ -24,11 +24,20 @@ class Bridge final : public PythonBridge {
     return open_python_data(factory, options, nodes);
   }
 
-  std::vector<std::filesystem::path> files_used_by(const std::filesystem::path& file, const std::string& function) override {
+  std::vector<std::filesystem::path> files_used_by(const std::filesystem::path& file,
+                                                   const std::string& function) override {
     const auto names = in_python(ExitCode::bad_input, [&] {
-      return bridge_module().attr("files_used_by")(python_path(file), function).cast<std::vector<std::string>>();
+      return bridge_module()
+          .attr("files_used_by")(python_path(file), function)
+          .cast<std::vector<std::string>>();
     });
     return {names.begin(), names.end()};
+  }
+
+  std::function<void()> save_generators() override {
+    const Held restore =
+        in_python(ExitCode::failed, [] { return hold(bridge_module().attr("save_generators")()); });
+    return [restore] { in_python(ExitCode::failed, [&] { (*restore)(); }); };
   }
 
   std::vector<int64_t> encode(const std::string& tokenizer, const std::string& text) override {

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import reference
 import torch
-from harness import STRATEGIES, assert_same_bits, strategy, trained
+from harness import ROOT, STRATEGIES, assert_same_bits, strategy, trained
 
 MEASURES = ["matrix", "drift", "mean"]
 
@@ -62,3 +62,30 @@ def test_a_stage_that_announces_nothing_is_measured_too_and_measuring_changes_no
     assert_same_bits(
         run, trained("unmeasured", options | {"correlation.every": 0}, ranks=2), ["correlation/"]
     )
+
+
+NOISY = """
+import random
+import numpy as np, torch
+from skerry.plugin import codec
+
+@codec("noisy")
+class Noisy:
+    def round_trip(self, values):
+        return values * (torch.rand_like(values) + random.random() + np.random.rand())
+
+    def bytes(self, count):
+        return count
+"""
+
+
+@pytest.mark.parametrize("model", ["built-in", "python"])
+def test_measuring_changes_nothing_for_a_codec_that_draws_from_the_global_generators(model):
+    Path("noisy.py").write_text(NOISY)
+    options = strategy("diloco") | {"run.nodes": 3, "run.plugin": "noisy.py", "diloco.codec": "noisy"}
+    if model == "python":
+        options |= dict.fromkeys(["model.layers", "model.heads", "model.dropout"])
+        options |= {"model.factory": f"{ROOT}/examples/model.py:make"}
+    measured = trained("measured", options | {"correlation.every": 1})
+    unmeasured = trained("unmeasured", options | {"correlation.every": 0})
+    np.testing.assert_array_equal(measured["train/loss"], unmeasured["train/loss"])

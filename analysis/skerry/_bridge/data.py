@@ -10,7 +10,8 @@ from torch import Tensor
 from torch.utils.data import default_collate
 
 from skerry._bridge.dependencies import watching
-from skerry._bridge.user_code import find_function, keyword_arguments, seed
+from skerry._bridge.generators import seed
+from skerry._bridge.user_code import find_function, keyword_arguments
 
 PER_NODE = ["node", "nodes", "train"]
 

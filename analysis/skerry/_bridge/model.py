@@ -10,7 +10,8 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
 from skerry._bridge.dependencies import watching
-from skerry._bridge.user_code import find_function, keyword_arguments, seed
+from skerry._bridge.generators import seed
+from skerry._bridge.user_code import find_function, keyword_arguments
 
 
 @dataclass

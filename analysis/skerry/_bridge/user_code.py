@@ -1,10 +1,9 @@
-"""Loading, seeding and calling the user's code, and reporting its errors."""
+"""Loading and calling the user's code, and reporting its errors."""
 
 import ast
 import functools
 import importlib.util
 import inspect
-import random
 import sys
 import traceback
 from collections.abc import Callable
@@ -12,11 +11,11 @@ from pathlib import Path
 from types import ModuleType, TracebackType
 from typing import Any
 
-import numpy as np
 import torch
 from _skerry import Refusal
 
 from skerry._bridge.dependencies import watching
+from skerry._bridge.generators import seed
 from skerry._bridge.neighbours import enter_folder
 from skerry.plugin import Options
 
@@ -37,12 +36,6 @@ def describe(error: BaseException, trace: TracebackType | None) -> str:
     ]
     traceback.clear_frames(trace)  # after running out of memory, their tensors must go at once
     return "in Python:\n" + "".join(report.format()).rstrip()
-
-
-def seed(bits: int) -> None:
-    """Skerry seeds LibTorch itself. These two would otherwise make a resumed run differ."""
-    random.seed(bits)
-    np.random.seed([bits & 0xFFFFFFFF, bits >> 32])
 
 
 def load_file(path: str) -> ModuleType:
