@@ -7,6 +7,9 @@ class Pull:
         yield node.world.mean(node.params)
 """
 
+import functools
+import math
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar, cast
@@ -147,6 +150,11 @@ class Group:
         return self._ask("gather", values, **billing)
 
 
+@functools.cache
+def _warn_once(text: str) -> None:
+    print(f"skerry: warning: {text}", file=sys.stderr, flush=True)
+
+
 class Node:
     """One replica in one step. Change `params` and `grads`, which are flat, in place."""
 
@@ -155,6 +163,7 @@ class Node:
         self._asked = asked
         self._params: Tensor = node.params()
         self._grads: Tensor = node.grads()
+        self._own_lr: float | None = None
 
     @property
     def id(self) -> int:
@@ -167,11 +176,17 @@ class Node:
     @property
     def lr(self) -> float:
         """This step's rate. A stage before the optimizer may set it."""
-        return cast(float, self._node.lr())
+        return cast(float, self._node.lr()) if self._own_lr is None else self._own_lr
 
     @lr.setter
     def lr(self, rate: float) -> None:
-        self._node.set_lr(float(rate))
+        if not 0 <= (rate := float(rate)) < math.inf:
+            raise ValueError(f"a learning rate must be finite and at least 0, got {rate}")
+        try:
+            self._node.set_lr(rate)
+        except RuntimeError as too_late:
+            self._own_lr = rate
+            _warn_once(f"{too_late}. As it is, only the stage itself sees the new rate")
 
     @property
     def params(self) -> Tensor:

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from harness import assert_same_bits, skerry, train, trained, words
+from harness import assert_same_bits, read, skerry, train, trained, words
 
 PLUGIN = {"run.plugin": Path(__file__).with_name("user_stages.py")}
 
@@ -17,9 +17,10 @@ def test_a_stage_that_sets_the_rate_changes_training_and_what_is_recorded():
     assert_same_bits(halved, trained("half", {"strategy.kind": "local", "optim.lr": 0.002}), ["comm/"])
 
 
-def test_a_rate_that_is_set_too_late_is_an_error():
-    error = train("run", PLUGIN | {"strategy.stages": "optimizer, halve-lr"}, code=1).stderr
-    assert "stage halve-lr: the rate was set after adamw had used it" in error
+def test_a_rate_that_is_set_too_late_gets_one_warning_and_changes_nothing():
+    done = train("run", PLUGIN | {"strategy.stages": "clip, optimizer, halve-lr"})
+    assert done.stderr.count("warning: the rate was set after adamw had used it") == 1
+    assert_same_bits(read("run"), trained("plain", {"strategy.kind": "local"}), ["comm/"])
 
 
 def test_check_goes_on_until_a_stage_has_synced_twice():
