@@ -31,6 +31,11 @@ std::optional<Metrics> checked_copy(const CheckpointStore& checkpoints, const st
   return std::nullopt;
 }
 
+bool has_checkpoint_of(const CheckpointStore& checkpoints, const std::string& id) {
+  const std::optional<Metrics> copy = id.empty() ? std::nullopt : checked_copy(checkpoints, id);
+  return copy && copy->attribute(run_id_attribute) == id;
+}
+
 // `expected_checksum` is empty where the run stored none, or to check only that the file is complete.
 std::string model_damage(const fs::path& file, const std::string& expected_checksum) {
   if (!fs::exists(file)) return "";
@@ -59,9 +64,14 @@ std::optional<EarlierRun> find_earlier_run(const fs::path& folder) {
     problem = concat("cannot read ", path, " (", error.what(), ")");
   }
   std::string id = published ? valid_id(published->attribute(run_id_attribute)) : "";
-  if (id.empty()) id = valid_id(text_if_there(folder / lock_file));
-
+  const std::string lock_id = valid_id(text_if_there(folder / lock_file));
   const CheckpointStore checkpoints(folder / checkpoints_folder);
+  if (published && id != lock_id && has_checkpoint_of(checkpoints, lock_id)) {
+    problem = concat(path, " is damaged, or belongs to another run than the checkpoints");
+    published.reset();
+  }
+  if (!published || id.empty()) id = lock_id;
+
   const std::optional<Metrics> copy = checked_copy(checkpoints, id);
   if (!published && !copy) {
     if (!checkpoints.steps().empty())

@@ -171,6 +171,20 @@ def run_id(metrics):
         return file.attrs["run_id"]
 
 
+@pytest.mark.parametrize("fault", ["a flipped bit in the id", "another run's file"])
+def test_the_lock_and_the_checkpoints_outvote_the_metrics(fault):
+    train("run", DILOCO | {"run.stop-after": 5}, code=75)
+    metrics = Path("run/metrics.h5")
+    if fault == "another run's file":
+        train("other", {"run.seed": 1})
+        shutil.copy("other/metrics.h5", metrics)
+    else:
+        own = run_id(metrics).encode()
+        metrics.write_bytes(metrics.read_bytes().replace(own, (b"1" if own[:1] == b"0" else b"0") + own[1:]))
+    assert "checkpoint of step 5" in train("run", DILOCO).stdout
+    assert_same_bits(read("run"), trained("unbroken", DILOCO))
+
+
 def test_the_lock_the_metrics_and_the_checkpoints_carry_one_id_across_a_resume():
     train("run", {"run.stop-after": 2}, code=75)
     train("run", {"run.stop-after": 4}, code=75)
