@@ -34,7 +34,8 @@ void on_bus_error(int number, siginfo_t* info, void* /*context*/) {
     if (address < mapping.start || address >= mapping.end) continue;
     faulted = &mapping;
     const uintptr_t page = address - address % page_bytes;
-    if (::mmap(std::bit_cast<char*>(page), mapping.end - page, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) != MAP_FAILED)
+    if (::mmap(std::bit_cast<char*>(page), mapping.end - page, PROT_READ,
+               MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) != MAP_FAILED)
       return;
   }
   ::sigaction(number, usual_action, nullptr);  // the fault repeats, and gets the usual treatment
@@ -59,9 +60,10 @@ fs::path real_path(const fs::path& file) {
 }
 
 [[noreturn]] void refuse(const fs::path& file, const char* what) {
-  throw InputError(file.string(), " ", what,
-                   " while the run was reading it, so the newest steps were dropped. Restore the file and run the "
-                   "same command to resume, or train on the new file in another run.out");
+  throw InputError(
+      file.string(), " ", what,
+      " while the run was reading it, so the newest steps were dropped. Restore the file and run the "
+      "same command to resume, or train on the new file in another run.out");
 }
 
 bool has_same_contents(const Input& input) {
@@ -77,7 +79,8 @@ bool has_same_contents(const Input& input) {
 InputWatch::InputWatch(Inputs inputs) : inputs_(std::move(inputs)) {
   std::set<fs::path> files;
   for (const auto& [key, input] : inputs_) {
-    if (input.is_read_while_training) std::ranges::transform(input.files, std::inserter(files, files.end()), real_path);
+    if (input.is_read_while_training)
+      std::ranges::transform(input.files, std::inserter(files, files.end()), real_path);
   }
   mappings = mappings_of(files);
   faulted = nullptr;
@@ -92,15 +95,26 @@ InputWatch::~InputWatch() { ::sigaction(SIGBUS, &usual_action_, nullptr); }
 
 void InputWatch::check_input(const std::string& key, Input& input, Log& log) const {
   const std::vector<FileStamp> before = std::exchange(input.stamps, stamps_of(input.files));
-  if (input.stamps == before || has_same_contents(input)) return;  // a touch is no change
+  if (input.stamps == before) return;
+  if (has_same_contents(input)) {  // a touch is no change
+    if (!input.is_compared_whole() && !std::exchange(input.has_changed, true)) {
+      log.warn(concat(input.name(key),
+                      " was touched or written to, and is too large to compare whole. If its contents "
+                      "have changed, this run has trained on both versions"));
+    }
+    return;
+  }
   for (size_t i = 0; i < before.size(); ++i) {
     // A file that another has replaced lives on in the mapping.
     const bool is_rewritten = input.stamps[i] != before[i] && input.stamps[i].inode == before[i].inode;
-    if (is_rewritten && std::ranges::count(mappings, real_path(input.files[i]), &Mapping::file) > 0)
-      refuse(input.files[i], "was changed");
+    // Python code may read its data again at any time.
+    const bool is_read_again = (key.starts_with(python_file_prefix) && input.files[i].extension() != ".py") ||
+                               std::ranges::count(mappings, real_path(input.files[i]), &Mapping::file) > 0;
+    if (is_rewritten && is_read_again) refuse(input.files[i], "was changed");
   }
   if (!std::exchange(input.has_changed, true)) {
-    log.warn(concat(input.name(key), " has changed. This start goes on with what it read at first, and the run can "
+    log.warn(concat(input.name(key),
+                    " has changed. This start goes on with what it read at first, and the run can "
                     "resume only once that is restored"));
   }
 }
@@ -115,7 +129,8 @@ void InputWatch::check(Log& log) {
 
 void InputWatch::check_if_due(Log& log) {
   constexpr double negligible_s = 0.001;
-  if (faulted != nullptr || check_cost_s_ < negligible_s || since_check_.seconds() > 100 * check_cost_s_) check(log);
+  if (faulted != nullptr || check_cost_s_ < negligible_s || since_check_.seconds() > 100 * check_cost_s_)
+    check(log);
 }
 
 }  // namespace skerry

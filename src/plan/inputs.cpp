@@ -1,5 +1,8 @@
 #include "plan/inputs.hpp"
 
+#include <algorithm>
+#include <utility>
+
 #include "base/files.hpp"
 #include "base/python_bridge.hpp"
 #include "skerry/error.hpp"
@@ -43,8 +46,14 @@ bool Input::has_fingerprint(const std::string& expected) const {
   return !files.empty() && (matches(whole_limit_) || matches(equal_share_limit(files)));
 }
 
+bool Input::is_compared_whole() const {
+  return std::ranges::all_of(
+      stamps, [&](const FileStamp& stamp) { return std::cmp_less_equal(stamp.bytes, whole_limit_); });
+}
+
 std::string Input::name(const std::string& key) const {
-  return key.starts_with(python_file_prefix) ? concat(files.front().string(), ", which the Python code uses,") : key;
+  return key.starts_with(python_file_prefix) ? concat(files.front().string(), ", which the Python code uses,")
+                                             : key;
 }
 
 Inputs find_inputs(const Options& options, const BatchSource& batches) {
@@ -54,9 +63,11 @@ Inputs find_inputs(const Options& options, const BatchSource& batches) {
     if (option.files.empty()) continue;
     const bool is_function = option.type == "file.py:function";
     const std::string function = is_function ? option.value.substr(option.value.rfind(':') + 1) : "";
-    Input& input = inputs[option.key] = {option.files, whole_file_limit(option.files), is_function ? ":" + function : ""};
+    Input& input = inputs[option.key] = {option.files, whole_file_limit(option.files),
+                                         is_function ? ":" + function : ""};
     input.is_read_while_training = option.key != "model.init" && option.key != "run.plugin";
-    const bool is_python = is_function || (option.key == "run.plugin" && option.files[0].extension() == ".py");
+    const bool is_python =
+        is_function || (option.key == "run.plugin" && option.files[0].extension() == ".py");
     if (is_python && option.effect != Effect::unused) add_python_files(option.files[0], function, inputs);
   }
   return inputs;

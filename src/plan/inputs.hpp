@@ -14,8 +14,8 @@ namespace skerry {
 /// The entry of Inputs that stands for the examples themselves.
 inline constexpr const char* examples_key = "data.examples";
 
-/// Begins the entries for files that the user's Python code has imported or read. Which those are may vary from
-/// start to start, so one counts as changed only where both starts have it.
+/// Begins the entries for files that the user's Python code has imported or read. Which those are may vary
+/// from start to start, so one counts as changed only where both starts have it.
 inline constexpr const char* python_file_prefix = "python.file-";
 
 /// Something that a run reads.
@@ -27,6 +27,8 @@ struct Input {
 
   /// Reads the files again. This also accepts the fingerprint that the first release would give them.
   bool has_fingerprint(const std::string& expected) const;
+
+  bool is_compared_whole() const;
 
   /// For a message.
   std::string name(const std::string& key) const;

@@ -78,12 +78,18 @@ StrategySpec rehearse_strategy(const RunSpec& spec) {
   return strategy;
 }
 
-// One plug-in often serves a whole study, and editing it must not make other runs of the arms that do not use it.
-// A plug-in that adds no keyword, or that may have added the device, is there for what it does when it loads.
+// One plug-in often serves a whole study, and editing it must not make other runs of the arms that do not use
+// it. A plug-in that adds no keyword, or that may have added the device, is there for what it does when it
+// loads.
 Options& with_plugins_effect(Options& options, const Settings& settings) {
   const std::set<std::string>& keywords = plugin_keywords()[settings.startup.plugin];
   const auto is_its = [&](const std::string& word) { return keywords.contains(word); };
-  if (!keywords.empty() && !c10::is_privateuse1_backend_registered() && std::ranges::none_of(settings.stage_names, is_its) &&
+  // Python code can reach whatever a plug-in has changed in the interpreter.
+  const auto is_python = [](const Option& option) {
+    return option.type == "file.py:function" && !option.files.empty();
+  };
+  if (!keywords.empty() && std::ranges::none_of(options.declared(), is_python) &&
+      !c10::is_privateuse1_backend_registered() && std::ranges::none_of(settings.stage_names, is_its) &&
       std::ranges::none_of(options.declared(), is_its, &Option::value)) {
     options.set_effect("run.plugin", Effect::unused);
   }

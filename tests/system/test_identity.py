@@ -91,6 +91,66 @@ def test_a_change_to_a_module_or_a_file_that_python_code_uses_is_noticed():
     assert "values.npy, which the Python code uses, has other contents" in error
 
 
+FAR_FACTORY = """
+import os, sys
+import numpy as np, torch
+sys.path.insert(0, "library")
+from core import SCALE
+
+class Values(torch.utils.data.Dataset):
+    def __init__(self, how):
+        self.mapped = np.memmap("values.dat", "f4") if how == "memmap" else None
+        self.file = open("values.dat", "rb") if how == "handle" else None
+
+    def __len__(self):
+        return 100
+
+    def __getitem__(self, index):
+        raw = os.pread(self.file.fileno(), 4, 4 * index) if self.file else self.mapped[index].tobytes()
+        return torch.tensor(np.frombuffer(raw, "f4") * SCALE), index % 2
+
+def make(how="memmap"):
+    return Values(how)
+"""
+
+
+def far_project():
+    for folder in ["project", "library"]:
+        Path(folder).mkdir()
+    Path("project/mine.py").write_text(FAR_FACTORY)
+    Path("library/core.py").write_text("SCALE = 1")
+    np.ones(100, "f4").tofile("values.dat")
+    options = {"data.factory": "project/mine.py:make", "model.kind": "mlp", "model.classes": 2}
+    return options | {"data.train": None, "data.val": None}
+
+
+def change_a_value():
+    with Path("values.dat").open("r+b") as file:
+        file.seek(28)
+        file.write(bytes(4))
+
+
+def test_a_change_to_a_memmap_a_far_module_or_a_plug_in_beside_python_code_is_noticed():
+    plugin = Path(shutil.copy(ROOT / "examples/int8.py", "codec.py"))
+    options = far_project() | {"run.plugin": plugin}
+    train("run", options | {"run.stop-after": 2}, code=75)
+    Path("library/core.py").write_text("SCALE = 1.0")
+    plugin.write_text(plugin.read_text() + "torch = None\n")
+    change_a_value()
+    error = train("run", options, code=2).stderr
+    for name in ["core.py, which", "values.dat, which", "run.plugin has other contents"]:
+        assert name in error
+
+
+@pytest.mark.parametrize("how", ["memmap", "handle"])
+def test_a_python_data_sets_file_that_changes_during_a_run_stops_it(how):
+    with running(train_arguments("run", far_project() | {"data.how": how, "run.steps": "1e9"})) as job:
+        wait_for(lambda: steps_done("run"))
+        change_a_value()
+        output = job.communicate(timeout=60)[0]
+    assert (job.returncode, "values.dat was changed while" in output) == (2, True), output
+
+
 def test_only_a_plug_in_that_the_run_uses_must_stay_as_it_was():
     plugin = Path(shutil.copy(ROOT / "examples/int8.py", "codec.py"))
     options = DILOCO | {"run.plugin": plugin}
@@ -138,6 +198,17 @@ def test_a_touched_input_is_no_change_and_a_replaced_one_gets_a_warning():
         job.send_signal(signal.SIGUSR1)
         output = job.communicate(timeout=60)[0]
     assert (job.returncode, output.count("warning: data.train has changed")) == (75, 1)
+
+
+def test_a_write_to_an_input_that_is_too_large_to_compare_gets_a_warning():
+    tokens = np.lib.format.open_memmap("tokens.npy", "w+", np.uint16, (150_000_000,))  # sparse on disk
+    with running(train_arguments("run", ENDLESS | {"model.vocab": 3})) as job:
+        wait_for(lambda: steps_done("run"))
+        tokens[12_345] = 1
+        tokens.flush()
+        job.send_signal(signal.SIGUSR1)
+        output = job.communicate(timeout=60)[0]
+    assert (job.returncode, output.count("too large to compare whole")) == (75, 1), output
 
 
 def test_no_damage_to_the_metrics_keeps_a_run_from_resuming():
