@@ -83,7 +83,8 @@ std::vector<IniSection> parse_ini_sections(std::string_view bytes, const std::fi
     const std::string place = concat(source.string(), ":", ++number);
     if (is_comment_or_blank(line)) continue;
     const auto code = std::string_view(line).substr(0, comment_start(line));
-    if ((!is_utf8(code) && !bytes.starts_with(saved_config_heading)) || code.find('\0') != std::string_view::npos) {
+    if ((!is_utf8(code) && !bytes.starts_with(saved_config_heading)) ||
+        code.find('\0') != std::string_view::npos) {
       throw InputError(place, ": this is not UTF-8 text; save the config as UTF-8");
     }
     if (line[0] == '[') {

@@ -53,12 +53,15 @@ std::vector<FileStamp> stamps_of(const std::vector<fs::path>& files) {
   std::vector<FileStamp> stamps(files.size());
   for (size_t i = 0; i < files.size(); ++i) {
     if (struct stat status{}; ::stat(files[i].c_str(), &status) == 0)
-      stamps[i] = {status.st_ino, status.st_size, status.st_ctim.tv_sec * 1'000'000'000 + status.st_ctim.tv_nsec};
+      stamps[i] = {status.st_ino, status.st_size,
+                   status.st_ctim.tv_sec * 1'000'000'000 + status.st_ctim.tv_nsec};
   }
   return stamps;
 }
 
-size_t equal_share_limit(const std::vector<fs::path>& files) { return most_whole_bytes / std::max<size_t>(files.size(), 1); }
+size_t equal_share_limit(const std::vector<fs::path>& files) {
+  return most_whole_bytes / std::max<size_t>(files.size(), 1);
+}
 
 size_t whole_file_limit(const std::vector<fs::path>& files) {
   size_t total = 0;

@@ -12,8 +12,9 @@ namespace skerry {
 
 /// Notices inputs that change during a run. Only one may exist at a time.
 ///
-/// Token files are mapped into memory, so rewriting one changes what the run trains on, and shortening one would
-/// kill the run. While this lives, a read past a shortened input's end gives zeros instead, and check() then throws.
+/// Token files are mapped into memory, so rewriting one changes what the run trains on, and shortening one
+/// would kill the run. While this lives, a read past a shortened input's end gives zeros instead, and check()
+/// then throws.
 class InputWatch {
  public:
   explicit InputWatch(Inputs inputs);

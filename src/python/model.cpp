@@ -13,8 +13,8 @@ class PythonModel final : public Model {
     const py::dict facts(py::arg("vocab") = data.vocab, py::arg("context") = data.context,
                          py::arg("classes") = data.classes,
                          py::arg("input_shape") = py::tuple(py::cast(data.input)));
-    module_ = hold(bridge_module().attr("BoundModule")(python_path(factory.file), factory.name, setup.options(),
-                                                       facts, setup.key().bits()));
+    module_ = hold(bridge_module().attr("BoundModule")(python_path(factory.file), factory.name,
+                                                       setup.options(), facts, setup.key().bits()));
 
     for (const py::handle entry : module_->attr("entries")) {
       const auto name = entry.attr("name").cast<std::string>();
