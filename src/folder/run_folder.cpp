@@ -9,6 +9,7 @@
 #include <cstring>
 #include <iomanip>
 #include <random>
+#include <utility>
 
 #include "base/config.hpp"
 #include "io/checkpoint_store.hpp"
@@ -96,7 +97,9 @@ void RunFolder::publish(const Metrics& metrics) {
   const std::string bytes = encode_metrics(metrics);
   require_held();
   write_atomically(path_ / metrics_file, bytes);
-  publish_cost_s_ = stopwatch.seconds();
+  // The lesser of two, so that one stall of the disk does not hold back the next results for minutes.
+  const double cost_s = stopwatch.seconds();
+  publish_cost_s_ = std::min(cost_s, std::exchange(last_publish_cost_s_, cost_s));
   since_published_.restart();
 }
 

@@ -56,6 +56,7 @@ class RunFolder {
   int lock_ = -1;
   Stopwatch since_published_;
   double publish_cost_s_ = 0;
+  double last_publish_cost_s_ = 0;
 };
 
 /// Throws InputError if a run there would replace a file that is not Skerry's.
