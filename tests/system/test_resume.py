@@ -168,17 +168,14 @@ import os, pathlib, time
 import torch
 
 class Bigram(torch.nn.Embedding):
-    has_trained = False
-
     def forward(self, batch):
-        self.has_trained |= self.training
-        if self.has_trained and not self.training and "DAWDLE" in os.environ:
+        if self.weight.any() and not self.training and "DAWDLE" in os.environ:
             pathlib.Path("evaluating").touch()
             time.sleep(0.5)
         return torch.nn.functional.cross_entropy(super().forward(batch[0]).flatten(0, 1), batch[1].flatten())
 
 def make(vocab):
-    return Bigram(vocab, vocab)
+    return Bigram(vocab, vocab, _weight=torch.zeros(vocab, vocab))
 """
 
 
