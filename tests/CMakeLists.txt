@@ -11,11 +11,14 @@ function(skerry_test_program name)
 endfunction()
 
 skerry_test_program(unit GTest::gtest_main hwy::hwy ZLIB::ZLIB)
-add_test(NAME unit COMMAND skerry-unit-tests)
+set(slow_unit_tests "*Gpt2Example*")
+add_test(NAME unit COMMAND skerry-unit-tests "--gtest_filter=-${slow_unit_tests}")
+add_test(NAME unit-slow COMMAND skerry-unit-tests "--gtest_filter=${slow_unit_tests}")
 
 skerry_test_program(mpi)
 add_test(NAME mpi COMMAND "${MPIEXEC_EXECUTABLE}" --oversubscribe -np 4 $<TARGET_FILE:skerry-mpi-tests>)
 set_tests_properties(mpi PROPERTIES TIMEOUT 900)
+set_tests_properties(unit-slow mpi PROPERTIES LABELS slow)
 
 foreach(plugin test_device test_stages)
   file(GLOB sources CONFIGURE_DEPENDS "plugins/${plugin}.cpp" "plugins/${plugin}/*.cpp")

@@ -51,6 +51,7 @@ def test_a_run_shows_what_h5py_reads():
     np.testing.assert_array_equal(weights["transformer.wte.weight"], raw["weights/transformer.wte.weight"])
 
 
+@pytest.mark.slow
 def test_a_running_run_loads_whole_at_any_moment():
     with running(train_arguments("run", {"run.steps": "1e9", "run.nodes": 2})):
         first = wait_for(lambda: steps_done("run"))
@@ -73,6 +74,7 @@ def test_every_stored_format_loads(sample):
     assert skerry.compare(run)["final_loss"][0] == read(sample)["eval/global_loss"][-1]
 
 
+@pytest.mark.slow
 def test_what_cannot_be_read_is_named(study):
     shutil.copytree(study / "ddp,run.seed=1", "run")
     with h5py.File("run/metrics.h5", "r+") as metrics:
@@ -147,6 +149,7 @@ def test_a_target_that_one_seed_misses_gets_no_time(study):
     assert np.isnan(row["seconds_to_target"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("change", [{"eval.examples": 3}, {"data.val-end": 0.5}, {"model.context": 20}])
 def test_runs_on_other_validation_examples_get_a_warning(study, change):
     train("other", change)
@@ -210,6 +213,7 @@ def test_names_stay_text_in_a_csv_and_numbers_stay_numbers(study):
     assert set(table["target"]) == {-0.5}
 
 
+@pytest.mark.slow
 def test_paths_that_are_not_utf8_reach_every_output():
     latin = os.fsdecode(b"caf\xe9")
     shutil.copy(PARITY / "train.npy", f"{latin}.npy")

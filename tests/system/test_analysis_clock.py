@@ -16,6 +16,7 @@ from skerry.units import parse_bandwidth, parse_seconds
 TIMES = [f"time/{name}" for name in ["simulated", "computing", "waiting", "communicating", "absent"]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", STRATEGIES)
 def test_retime_agrees_with_the_program_on_random_networks(kind):
     rough = {"run.nodes": 5, "run.steps": 24, "failures.rate": 0.1, "failures.duration": 2}
@@ -56,6 +57,7 @@ def test_a_matrix_needs_the_program_unless_the_whole_link_is_new(on_a_matrix, mo
     np.testing.assert_allclose(ours.steps["simulated"], np.arange(1, 9) * (1 + ring(2)), rtol=0, atol=1e-7)
 
 
+@pytest.mark.slow
 def test_the_program_retimes_a_run_on_a_matrix_as_it_was_loaded(on_a_matrix):
     train("run", on_a_matrix | {"run.stop-after": 5}, code=75)
     loaded = skerry.load("run")
@@ -107,6 +109,7 @@ def test_a_bad_network_is_refused(study, network):
         skerry.retime(study, **network)
 
 
+@pytest.mark.slow
 def test_units_mean_what_they_mean_to_the_program():
     train("run", {"run.nodes": 2, "run.steps": 1, "network.step-time": "0s", "network.latency": "0s"})
     units = itertools.product(

@@ -30,6 +30,7 @@ def members(runs):
     return sorted(sorted(run.name for run in arm.runs) for arm in skerry.arms(runs))
 
 
+@pytest.mark.slow
 def test_seeds_of_unequal_length_are_one_row_of_means_over_their_own_ends(flaky):
     raws = [read(run.folder) for run in flaky]
     finals = [float(raw["eval/global_loss"][-1]) for raw in raws]
@@ -77,6 +78,7 @@ def test_an_unfinished_seed_is_compared_at_a_step_that_all_were_evaluated_at(fla
     assert [list(line.get_xdata()) for line in alone] == [[shared, short.last_step], [shared, shared + 3]]
 
 
+@pytest.mark.slow
 def test_seeds_with_a_limit_in_epochs_are_one_arm():
     for seed in SEEDS:
         train(f"runs/{seed}", FLAKY | {"run.epochs": 0.1, "run.seed": seed})
@@ -84,6 +86,7 @@ def test_seeds_with_a_limit_in_epochs_are_one_arm():
     assert members("runs") == [["1", "2", "7"]]
 
 
+@pytest.mark.slow
 def test_runs_that_were_given_other_limits_stay_apart(flaky):
     short, middle, long = flaky
     for name, seed, limits in [

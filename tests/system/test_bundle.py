@@ -21,6 +21,7 @@ def is_running(pid):
         return False
 
 
+@pytest.mark.slow
 def test_the_report_goes_on_past_parts_that_fail_hang_or_are_missing(tmp_path):
     # Like a rank under mpirun, the child has a process group of its own.
     hang = f"set -m; sleep 600 & echo $! >'{tmp_path}/child'; echo half $((1 + 1)); exec sleep 600"

@@ -117,6 +117,7 @@ def test_the_defaults_are_a_gigabit_50_ms_and_the_models_flops():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", STRATEGIES)
 def test_the_forecast_is_the_runs_own_time_with_failures_and_uneven_nodes(kind):
     options = SLOW | strategy(kind) | {"run.nodes": 4, "network.slowdown": "1,3,1,2", "network.jitter": 0.3}
@@ -146,6 +147,7 @@ def test_a_dry_run_counts_the_rare_syncs_of_a_long_run(options, syncs):
     assert f" {share:.1f}% of it computing" in train("run", SLOW | options, ["--dry-run"]).stdout
 
 
+@pytest.mark.slow
 def test_an_automatic_step_time_stays_automatic_and_another_one_is_another_run():
     train("run", {"run.nodes": 2, "network.step-time": "1s"})
     assert "network.step-time was 1s" in train("run", {"run.nodes": 2}, code=2).stderr
@@ -154,6 +156,7 @@ def test_an_automatic_step_time_stays_automatic_and_another_one_is_another_run()
     assert "step-time = auto" in Path("fresh/config.ini").read_text()
 
 
+@pytest.mark.slow
 def test_an_absent_node_counts_for_nothing_and_fetches_on_its_return():
     options = reference.OPTIONS | SLOW | {"run.nodes": 3, "failures.script": "0:3-5", "eval.examples": "all"}
     run = trained("run", options, ranks=3)
@@ -187,6 +190,7 @@ def test_an_absent_node_counts_for_nothing_and_fetches_on_its_return():
     assert_times(run["time/absent"][-1], [3 * (STEP + ring(2)), 0, 0])
 
 
+@pytest.mark.slow
 def test_the_master_outlives_node_zero_and_limits_count_only_live_nodes():
     options = {"run.nodes": 3, "failures.script": "0:2-", "run.steps": None, "run.tokens": 64 * 19}
     run = trained("run", strategy("diloco") | options | {"run.reduce": "exact"}, ranks=3)
@@ -199,6 +203,7 @@ def test_the_master_outlives_node_zero_and_limits_count_only_live_nodes():
     assert list(islands.isnull().all("step")) == [True, False, False]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["streaming-diloco", "fedavg", "demo"])
 def test_retime_equals_a_fresh_run_and_leaves_the_original(kind):
     Path("links.csv").write_text("from,to,bandwidth,latency\na,a,9Mbps,1ms\na,b,2Mbps,5ms\nb,b,5Mbps,3ms\n")
@@ -229,6 +234,7 @@ LINKS = "from,to,bandwidth,latency\na,a,1Gbps,1ms\nb,b,1Gbps,1ms\na,b,2Mbps,110m
 ON_LINKS = {"network.matrix": "links.csv", "network.step-time": "0.1s", "run.nodes": 4}
 
 
+@pytest.mark.slow
 def test_retime_uses_the_links_that_the_run_had():
     Path("links.csv").write_text(LINKS, encoding="utf-16")
     run = trained("run", ON_LINKS)
@@ -243,6 +249,7 @@ def test_retime_uses_the_links_that_the_run_had():
     assert_times(read("near")["time/simulated"], STEPS * (STEP + ring(4, bandwidth=2e6, latency=0.001)))
 
 
+@pytest.mark.slow
 def test_retime_checks_the_matrix_of_a_run_that_stored_no_links():
     Path("links.csv").write_text(LINKS)
     train("run", ON_LINKS)

@@ -20,6 +20,7 @@ def assert_follows(options, sync, nodes=3, tolerance=2e-5):
     return run
 
 
+@pytest.mark.slow
 def test_sparta_with_all_weights_is_fedavg_at_every_step():
     sparta = trained("sparta", {"strategy.kind": "sparta", "sparta.fraction": 1, "run.nodes": 3}, ranks=2)
     assert_close(
@@ -36,6 +37,7 @@ def test_streaming_with_one_fragment_and_no_overlap_is_diloco():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("delay", "alpha", "expected"),
     [
@@ -68,6 +70,7 @@ def test_streaming_gives_torchfts_results(delay, alpha, expected):
     assert [run["weights/first"][0], run["weights/second"][0]] == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("selector", ["random", "cycle", "partition"])
 @pytest.mark.parametrize("with_diloco", [False, True])
 def test_sparta_averages_the_shared_set(selector, with_diloco):
@@ -148,6 +151,7 @@ def share_that_differs(found, expected):
     return ((found - expected).abs() > 1e-6).double().mean().item()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("codec", "code", "size"),
     [

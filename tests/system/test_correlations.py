@@ -37,6 +37,7 @@ def test_dilocos_measures_before_a_sync_match_pytorch(ranks):
         )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", sorted(STRATEGIES.keys() - {"ddp", "demo"}))
 def test_before_the_first_sync_the_nodes_are_as_if_they_had_never_met(kind):
     options = {"run.nodes": 4, "correlation.every": 1, "run.steps": 5}
@@ -53,6 +54,7 @@ def test_before_the_first_sync_the_nodes_are_as_if_they_had_never_met(kind):
         )
 
 
+@pytest.mark.slow
 def test_a_stage_that_announces_nothing_is_measured_too_and_measuring_changes_nothing():
     options = {"run.plugin": Path(__file__).parents[2] / "examples/int8_stage.py", "run.nodes": 3}
     options |= {"strategy.kind": "int8-outer", "int8-outer.every": 4, "failures.script": "1:3-4"}
@@ -79,6 +81,7 @@ class Noisy:
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["built-in", "python"])
 def test_measuring_changes_nothing_for_a_codec_that_draws_from_the_global_generators(model):
     Path("noisy.py").write_text(NOISY)

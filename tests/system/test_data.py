@@ -36,6 +36,7 @@ def llmc(tokens, magic=20240520):
     )
 
 
+@pytest.mark.slow
 def test_the_same_tokens_give_the_same_bits_in_every_format():
     np.save("one.npy", STREAM)
     Path("bare.bin").write_bytes(STREAM.astype("<u2").tobytes())
@@ -68,6 +69,7 @@ def test_the_same_tokens_give_the_same_bits_in_every_format():
         assert_same_bits(trained(f"run{number}", ON_STREAM | options), expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("content", "message"),
     [
@@ -83,6 +85,7 @@ def test_a_bad_token_file_is_reported_with_its_place(content, message):
     assert message in train("run", ON_STREAM | {"data.train": "a.bin"}, code=2).stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("protocol", [2, 4])
 def test_a_nanogpt_folder_gives_its_vocabulary_and_its_pickle_is_not_run(protocol):
     class Trap:
@@ -207,6 +210,7 @@ def test_classifiers_train_on_image_files_as_in_pytorch(case):
     torch.testing.assert_close(load_file("run/model.safetensors"), dict(model.state_dict()))
 
 
+@pytest.mark.slow
 def test_the_cnn_conforms_on_a_dirichlet_split_and_changed_labels_are_noticed():
     options = write_idx("a", PIXELS[:, 0, :8, :8], LABELS) | strategy("diloco") | {"model.kind": "cnn"}
     options |= {"data.partition": "dirichlet", "model.width": 2}
@@ -265,6 +269,7 @@ def prepare(*arguments, code=0):
     )
 
 
+@pytest.mark.slow
 def test_prepared_characters_train_and_sample_like_the_text_itself(server):
     assert "cannot download" in prepare("shakespeare", "--url", server, code=2)
     Path("served/input.txt").write_text(TEXT, "utf-8-sig", newline="\r\n")
@@ -297,6 +302,7 @@ def test_images_are_downloaded(server):
     assert len(read("run")["eval/global_accuracy"]) == 3
 
 
+@pytest.mark.slow
 def test_openwebtext_is_tokenized_by_document_and_a_run_on_it_can_sample(server):
     tokenizer = tokenizers.ByteLevelBPETokenizer()
     tokenizer.train_from_iterator(

@@ -19,6 +19,7 @@ devices = pytest.mark.parametrize(
 RESULTS = ("train/loss", "train/grad_norm", "eval/", "correlation/", "comm/")
 
 
+@pytest.mark.slow
 @devices
 @pytest.mark.parametrize("kind", STRATEGIES)
 @pytest.mark.parametrize("reduce", ["native", "exact"])
@@ -41,6 +42,7 @@ def test_a_device_gives_the_cpus_numbers(device, kind, reduce):
     )
 
 
+@pytest.mark.slow
 @devices
 @pytest.mark.parametrize("kind", STRATEGIES)
 def test_a_device_resumes_to_the_same_bits(device, kind):
@@ -49,6 +51,7 @@ def test_a_device_resumes_to_the_same_bits(device, kind):
     assert_same_bits(trained("run", options, ranks=2), trained("unbroken", options, ranks=2))
 
 
+@pytest.mark.slow
 @devices
 @pytest.mark.parametrize("codec", ["bf16", "int8", "4-bit", "2-bit", "top-k"])
 def test_codecs_run_on_a_device(device, codec):
@@ -56,6 +59,7 @@ def test_codecs_run_on_a_device(device, codec):
     assert_close(trained("device", options | device), trained("cpu", options), 2e-3, ("train/loss", "comm/"))
 
 
+@pytest.mark.slow
 @devices
 @pytest.mark.parametrize("reduce", ["native", "exact"])
 def test_a_model_of_several_staging_chunks_syncs_whole(device, reduce):
@@ -69,6 +73,7 @@ def test_a_model_of_several_staging_chunks_syncs_whole(device, reduce):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("device", "precision"),
     [
@@ -87,6 +92,7 @@ def test_lower_precision_follows_fp32_over_fp32_weights(device, precision):
     assert low["weights/transformer.wte.weight"].dtype == np.float32
 
 
+@pytest.mark.slow
 @devices
 def test_tf32_reaches_the_model_and_no_stage(device):
     options = device | {"model.factory": f"{CODE}:probe", "model.what": "products", "run.steps": 2}
@@ -98,6 +104,7 @@ def test_tf32_reaches_the_model_and_no_stage(device):
     assert (run["products/error"] < 1e-6).all()
 
 
+@pytest.mark.slow
 @devices
 def test_an_rnn_stays_in_float32_under_bf16(device):
     options = device | {"model.factory": f"{CODE}:probe", "model.what": "rnn", "run.precision": "bf16"}
@@ -106,6 +113,7 @@ def test_an_rnn_stays_in_float32_under_bf16(device):
     )  # the RNN's and a product's bits
 
 
+@pytest.mark.slow
 @devices
 def test_a_seed_that_python_has_put_off_does_not_replace_the_first_steps(device):
     options = device | {"model.factory": f"{CODE}:probe", "model.what": "draw", "run.steps": 1}
@@ -114,6 +122,7 @@ def test_a_seed_that_python_has_put_off_does_not_replace_the_first_steps(device)
     assert draws[0] != draws[1]
 
 
+@pytest.mark.slow
 @devices
 def test_an_operation_with_no_deterministic_form_names_the_option(device):
     options = device | {"model.factory": f"{CODE}:probe", "model.what": "pool"}
@@ -121,6 +130,7 @@ def test_an_operation_with_no_deterministic_form_names_the_option(device):
     train("run", options | {"run.deterministic": "false"})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "backend"),
     [
@@ -151,6 +161,7 @@ def test_a_device_in_fp32_by_default_gets_a_hint_and_the_gpu_studies_need_none()
         assert "\nprecision = bf16" in (ROOT / f"configs/studies/scaling-{name}.ini").read_text()
 
 
+@pytest.mark.slow
 def test_ranks_take_devices_in_turn_and_may_share():
     assert list(trained("a", TEST_DEVICE, ranks=3)["ranks/device"]) == [b"test:0", b"test:1", b"test:0"]
     assert list(trained("b", TEST_DEVICE | {"run.devices": "1"}, ranks=2)["ranks/device"]) == [b"test:1"] * 2

@@ -20,6 +20,7 @@ def micro_batch(out, megabytes, options=None, **keywords):
     return int(size), origin
 
 
+@pytest.mark.slow
 def test_the_automatic_micro_batch_is_about_the_largest_that_fits():
     size, origin = micro_batch("auto", 40)
     assert 1 < size < 16
@@ -32,6 +33,7 @@ def test_the_automatic_micro_batch_is_about_the_largest_that_fits():
     assert micro_batch("roomy", 2000)[0] == 16
 
 
+@pytest.mark.slow
 def test_the_automatic_micro_batch_is_cached_and_kept_on_resume():
     size, _ = micro_batch("first", 40)
     assert micro_batch("second", 40, {"run.steps": 2, "run.stop-after": 1}, code=75) == (size, "cached")
@@ -49,6 +51,7 @@ def test_a_run_that_cannot_fit_is_refused(megabytes, message):
     assert not Path("run/metrics.h5").exists()
 
 
+@pytest.mark.slow
 def test_the_cached_size_is_not_used_with_other_algorithms():
     micro_batch("first", 40)
     assert micro_batch("second", 40, {"run.deterministic": "false"})[1] == "measured"
@@ -64,6 +67,7 @@ def greedy(how, options=None, **keywords):
     )
 
 
+@pytest.mark.slow
 def test_a_one_time_allocation_counts_in_every_trial():
     """30 MB for good and 1 MB per example leave room for 37 in 85% of 80 MB, which takes three passes."""
     size, tried = greedy("once", TEST_DEVICE, env={"TEST_DEVICE_BYTES": "80000000"})
@@ -72,6 +76,7 @@ def test_a_one_time_allocation_counts_in_every_trial():
     assert max(tried) <= 38
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["forward", "backward", "MemoryError", "allocator"])
 def test_the_search_backs_off_when_python_runs_out_of_memory(how):
     size, tried = greedy(how)  # it runs out above 22 examples, so five passes are needed

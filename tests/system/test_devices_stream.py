@@ -30,6 +30,7 @@ def stated_waits(out, ranks, reduce):
     return waits
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", STRATEGIES)
 @pytest.mark.parametrize(("ranks", "reduce"), [(1, "exact"), (2, "native"), (2, "exact")])
 def test_the_host_waits_only_for_messages_between_ranks(kind, ranks, reduce):
@@ -42,6 +43,7 @@ def test_the_host_waits_only_for_messages_between_ranks(kind, ranks, reduce):
         np.testing.assert_array_equal(np.diff(so_far[:, last_node_of_rank]), expected[1:])
 
 
+@pytest.mark.slow
 def test_a_model_takes_one_wait_for_each_sixteen_mebibytes():
     options = TEST_DEVICE | UNMEASURED | {"model.width": 480, "run.steps": 2, "data.batch": 1}
     options["strategy.stages"] = "all-reduce, sgd, count-waits"
@@ -71,6 +73,7 @@ def test_the_stand_in_notices_a_pinned_buffer_that_is_reused_too_soon():
     assert "a pinned buffer was changed" in train("run", options, code=1).stderr
 
 
+@pytest.mark.slow
 def test_when_the_ranks_meet_changes_no_result():
     options = strategy("diloco") | {"run.nodes": 3}
     assert_same_bits(
@@ -80,6 +83,7 @@ def test_when_the_ranks_meet_changes_no_result():
     assert "cannot be off" in train("c", {"run.meet-every": 0}, code=2).stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["diloco", "fedavg", "demo"])
 def test_a_device_aware_mpi_gives_the_same_bits(kind):
     options = TEST_DEVICE | strategy(kind) | {"run.nodes": 3}
@@ -87,6 +91,7 @@ def test_a_device_aware_mpi_gives_the_same_bits(kind):
     assert_same_bits(aware, trained("staged", options, ranks=2))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("env", "message"),
     [({}, "does not take GPU memory"), (AWARE_MPI | {"TEST_MPI_IS_WRONG": "1"}, "its sum of some was wrong")],

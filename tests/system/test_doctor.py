@@ -20,6 +20,7 @@ def claims(report, outcome):
     return "\n".join(re.findall(rf"^{outcome} +([^:\n]*)", report, re.MULTILINE))
 
 
+@pytest.mark.slow
 def test_doctor_passes_on_the_cpu_and_reports_hosts_devices_and_the_network():
     report = doctor({"run.device": "cpu"}, ranks=2)
     assert f"rank 1 on {socket.gethostname()}: cpu" in report
@@ -32,6 +33,7 @@ def test_doctor_passes_on_the_cpu_and_reports_hosts_devices_and_the_network():
         assert set(re.findall(r"sm_\d+", report)) == set(re.findall(r"sm_\d+", torch._C._cuda_getArchFlags()))
 
 
+@pytest.mark.slow
 def test_doctor_tries_every_precision_and_a_device_aware_mpi():
     # PyTorch wants a module for each kind of device, and the stand-in has none.
     Path("sitecustomize.py").write_text(
@@ -43,6 +45,7 @@ def test_doctor_tries_every_precision_and_a_device_aware_mpi():
         assert subject in claims(report, "ok")
 
 
+@pytest.mark.slow
 def test_doctor_finds_a_device_that_computes_wrongly_and_goes_on():
     options = TEST_DEVICE | {"run.cuda-aware": "true"}
     report = doctor(options, ranks=2, env={"TEST_DEVICE_IS_WRONG": "1"}, code=1)

@@ -43,6 +43,7 @@ def wandb_runs():
     return runs
 
 
+@pytest.mark.slow
 def test_tensorboard_gets_each_run_once_however_often_it_is_exported(study):
     for _ in range(2):
         results("export", study, "--tensorboard", "logs")
@@ -75,6 +76,7 @@ def test_following_begins_before_the_run_and_ends_with_it():
     assert [step for step, _ in scalars("logs/run", "train/loss")] == list(range(1, 9))
 
 
+@pytest.mark.slow
 def test_wandb_gets_the_project_the_name_the_config_and_a_live_runs_rows():
     train("run", {"run.stop-after": 5}, code=75)
     with ThreadPoolExecutor() as pool:
@@ -91,6 +93,7 @@ def test_wandb_gets_the_project_the_name_the_config_and_a_live_runs_rows():
     np.testing.assert_allclose(losses, np.c_[raw["train/step"], raw["train/loss"]], rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_wandb_groups_the_seeds_of_an_arm(study):
     results("export", *study.glob("ddp*"), "--wandb", "p", "--offline")
     groups = {name: run.run_group for name, (run, _) in wandb_runs().items()}

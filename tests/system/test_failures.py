@@ -30,6 +30,7 @@ def fault(kind):
     return TEST_STAGES | {"strategy.stages": "clip, optimizer, fault", "fault.kind": kind, "run.nodes": 3}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ranks", [1, 2, 3])
 @pytest.mark.parametrize(
     ("kind", "messages"),
@@ -60,6 +61,7 @@ def test_a_nan_loss_names_node_and_step_and_keeps_the_metrics():
     assert "already diverged" in train("run", options, ranks=2, code=3).stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options", [{"run.steps": 3}, {"run.steps": 3, "eval.examples": 0}, {"run.stop-after": 3}]
 )
@@ -72,6 +74,7 @@ def test_too_high_a_rate_diverges():
     train("run", {"optim.kind": "sgd", "optim.lr": "1e30", "run.reduce": "exact"}, ranks=2, code=3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rank", [0, 1])
 def test_a_dead_rank_ends_the_job_within_seconds(rank):
     with running(train_arguments("run", ENDLESS), ranks=2) as job:
@@ -81,11 +84,13 @@ def test_a_dead_rank_ends_the_job_within_seconds(rank):
     assert np.isfinite(read("run")["train/loss"]).all()
 
 
+@pytest.mark.slow
 def test_a_stalled_rank_is_named():
     error = train("run", fault("hang") | {"run.timeout": "3s"}, ranks=3, code=1).stderr
     assert error.count(f"rank 1 on {os.uname().nodename} has stalled") == 1
 
 
+@pytest.mark.slow
 def test_a_rank_that_stalls_while_it_starts_is_named():
     Path("text.txt").write_text("a long text " * 10_000_000)
     options = {"data.train": "text.txt", "data.val": None, "model.context": 8, "run.timeout": "2s"}
@@ -96,6 +101,7 @@ def test_a_rank_that_stalls_while_it_starts_is_named():
         assert "has stalled" in job.communicate(timeout=60)[0]
 
 
+@pytest.mark.slow
 def test_a_rank_that_freezes_anywhere_is_reported():
     with running(train_arguments("run", ENDLESS | {"run.timeout": "3s"}), ranks=2) as job:
         wait_for(lambda: steps_done("run"))
@@ -104,6 +110,7 @@ def test_a_rank_that_freezes_anywhere_is_reported():
         assert job.returncode == 1
 
 
+@pytest.mark.slow
 def test_a_job_that_is_suspended_as_a_whole_has_not_stalled():
     with running(train_arguments("run", ENDLESS | {"run.timeout": "5s"}), ranks=2) as job:
         wait_for(lambda: steps_done("run"))
@@ -125,6 +132,7 @@ def small_disk():
     subprocess.run(["umount", "disk"], check=True)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("small_disk")
 @pytest.mark.parametrize("room", [0, 500_000])
 def test_a_full_disk_leaves_the_last_checkpoint_and_the_metrics(room):

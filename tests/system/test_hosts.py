@@ -11,6 +11,7 @@ pytestmark = pytest.mark.skipif(
 )
 
 
+@pytest.mark.slow
 def test_a_run_stopped_on_one_host_and_resumed_on_two_equals_the_unbroken_run():
     options = strategy("diloco") | {"strategy.stages": "all-reduce, optimizer, diloco", "strategy.kind": None}
     train("run", options | {"run.stop-after": 2}, ranks=4, code=75)

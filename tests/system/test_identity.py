@@ -74,6 +74,7 @@ def make():
 """
 
 
+@pytest.mark.slow
 def test_a_change_to_a_module_or_a_file_that_python_code_uses_is_noticed():
     Path("parts").mkdir()
     Path("mine.py").write_text(FACTORY)
@@ -130,6 +131,7 @@ def change_a_value():
         file.write(bytes(4))
 
 
+@pytest.mark.slow
 def test_a_change_to_a_memmap_a_far_module_or_a_plug_in_beside_python_code_is_noticed():
     plugin = Path(shutil.copy(ROOT / "examples/int8.py", "codec.py"))
     options = far_project() | {"run.plugin": plugin}
@@ -142,6 +144,7 @@ def test_a_change_to_a_memmap_a_far_module_or_a_plug_in_beside_python_code_is_no
         assert name in error
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["memmap", "handle"])
 def test_a_python_data_sets_file_that_changes_during_a_run_stops_it(how):
     with running(train_arguments("run", far_project() | {"data.how": how, "run.steps": "1e9"})) as job:
@@ -151,6 +154,7 @@ def test_a_python_data_sets_file_that_changes_during_a_run_stops_it(how):
     assert (job.returncode, "values.dat was changed while" in output) == (2, True), output
 
 
+@pytest.mark.slow
 def test_only_a_plug_in_that_the_run_uses_must_stay_as_it_was():
     plugin = Path(shutil.copy(ROOT / "examples/int8.py", "codec.py"))
     options = DILOCO | {"run.plugin": plugin}
@@ -170,6 +174,7 @@ def save_tokens(count, seed=0):
 ENDLESS = TEXT | {"data.train": "tokens.npy", "run.steps": "1e9", "checkpoint.every": 20, "eval.every": 0}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("count", "ranks"), [(1000, None), (100_000, None), (1000, 2)])
 def test_tokens_that_are_rewritten_during_a_run_stop_it_and_taint_nothing(count, ranks):
     save_tokens(100_000)
@@ -187,6 +192,7 @@ def test_tokens_that_are_rewritten_during_a_run_stop_it_and_taint_nothing(count,
     np.testing.assert_array_equal(kept, read("unbroken")["train/loss"][: len(kept)])
 
 
+@pytest.mark.slow
 def test_a_touched_input_is_no_change_and_a_replaced_one_gets_a_warning():
     save_tokens(10_000)
     with running(train_arguments("run", ENDLESS)) as job:
@@ -200,6 +206,7 @@ def test_a_touched_input_is_no_change_and_a_replaced_one_gets_a_warning():
     assert (job.returncode, output.count("warning: data.train has changed")) == (75, 1)
 
 
+@pytest.mark.slow
 def test_a_write_to_an_input_that_is_too_large_to_compare_gets_a_warning():
     tokens = np.lib.format.open_memmap("tokens.npy", "w+", np.uint16, (150_000_000,))  # sparse on disk
     with running(train_arguments("run", ENDLESS | {"model.vocab": 3})) as job:
@@ -211,6 +218,7 @@ def test_a_write_to_an_input_that_is_too_large_to_compare_gets_a_warning():
     assert (job.returncode, output.count("too large to compare whole")) == (75, 1), output
 
 
+@pytest.mark.slow
 def test_no_damage_to_the_metrics_keeps_a_run_from_resuming():
     train("whole", DILOCO | {"run.stop-after": 5}, code=75)
     unbroken = trained("unbroken", DILOCO)
@@ -224,6 +232,7 @@ def test_no_damage_to_the_metrics_keeps_a_run_from_resuming():
         assert_same_bits(read("run"), unbroken)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("other", ["the same options", "another seed", "the first release"])
 def test_a_checkpoint_of_another_run_is_set_aside(other):
     train("run", DILOCO | {"run.stop-after": 3}, code=75)
@@ -242,6 +251,7 @@ def run_id(metrics):
         return file.attrs["run_id"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", ["a flipped bit in the id", "another run's file"])
 def test_the_lock_and_the_checkpoints_outvote_the_metrics(fault):
     train("run", DILOCO | {"run.stop-after": 5}, code=75)
@@ -265,6 +275,7 @@ def test_the_lock_the_metrics_and_the_checkpoints_carry_one_id_across_a_resume()
     assert run_id("run/metrics.h5") not in ids
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("damage", [lambda content: content[:-9], lambda content: content[:-9] + bytes(9)])
 def test_damaged_weights_do_not_count_as_finished(damage):
     whole = trained("run", {"checkpoint.every": 5})
@@ -279,6 +290,7 @@ def test_damaged_weights_do_not_count_as_finished(damage):
     assert snapshot("bare") == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("checkpoints", [0, 1])
 def test_a_run_whose_folder_was_removed_leaves_the_next_one_alone(checkpoints):
     with running(train_arguments("run", {"run.steps": "1e9", "checkpoint.every": 50 * checkpoints})) as job:

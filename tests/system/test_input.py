@@ -20,6 +20,7 @@ def refusal(options, **keywords):
     return done.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -64,6 +65,7 @@ def test_bad_input_exits_2_and_is_said_once(options, message):
     assert message in refusal(options, ranks=2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -123,6 +125,7 @@ def test_an_error_in_a_config_names_the_file_and_line():
     )
 
 
+@pytest.mark.slow
 def test_text_is_read_by_character_in_code_point_order_however_it_is_saved():
     ids = {character: number for number, character in enumerate(sorted(set(TEXT)))}
     np.save("ids.npy", [ids[character] for character in TEXT])
@@ -153,6 +156,7 @@ def test_unusable_text_is_refused(content, message):
     assert message in refusal(ON_TEXT)
 
 
+@pytest.mark.slow
 def test_every_npy_layout_gives_the_same_bits():
     rows = np.load(PARITY / "train.npy")
     expected = trained("rows")

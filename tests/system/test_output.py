@@ -74,6 +74,7 @@ def test_what_is_switched_off_is_empty_and_what_is_undefined_is_nan():
     assert np.isnan(trained("alone")["correlation/mean"]).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("limits", "steps"),
     [
@@ -121,6 +122,7 @@ def test_presets_have_gpt2s_sizes(preset, count):
     assert f"{count} parameters" in train("run", options, ["--dry-run"]).stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ranks", [None, 2])
 def test_a_terminal_gets_a_bar_and_a_log_gets_lines(ranks):
     log = train("log", ranks=ranks).stdout
@@ -164,6 +166,7 @@ def test_every_key_of_a_resolved_config_is_listed():
     assert {"diloco.error-decay", "streaming-diloco.beta2", "sparseloco.block"} <= resolved <= listed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("config", sorted((ROOT / "configs").glob("*.ini")), ids=lambda path: path.stem)
 def test_each_example_runs_as_its_heading_says(config):
     launch = shlex.split(re.search(r"^# +(mpirun .*)", config.read_text(), re.MULTILINE)[1])

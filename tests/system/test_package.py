@@ -15,6 +15,7 @@ OFFLINE = ["--no-index", "--no-deps", "--no-build-isolation"]
 SMALL = {"run.steps": 60, "model.layers": 1, "model.width": 8, "model.context": 8, "eval.examples": 4}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_the_installed_program_and_package_run_a_study_outside_the_checkout(source, monkeypatch):
     monkeypatch.delenv("PYTHONPATH")
@@ -78,6 +79,7 @@ print("package:", skerry.__path__[0])
     call(["skerry-prepare", "--help"], env=other)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", sorted(ROOT.glob("analysis/notebooks/*.ipynb")), ids=lambda path: path.stem)
 def test_a_notebook_runs_on_a_small_version_of_what_its_heading_trains(path):
     notebook = nbformat.read(path, as_version=4)

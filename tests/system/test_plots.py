@@ -17,6 +17,7 @@ def labels(ax):
     return [text.get_text() for text in ax.get_legend().get_texts()]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("x", ["step", "tokens", "examples", "bytes", "wall", "simulated"])
 @pytest.mark.parametrize(("draw", "shown"), [(plot.loss, np.asarray), (plot.perplexity, np.exp)])
 def test_a_curve_is_the_mean_over_seeds_in_a_band_of_their_range(study, x, draw, shown):
@@ -95,6 +96,7 @@ def test_time_to_a_target_follows_the_rings_closed_form(study):
     np.testing.assert_allclose(seconds, 8 * (0.1 + ring(3, bandwidth=bandwidths)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", sorted(set(plot.__all__) - {"accuracy"}))
 def test_each_plot_is_saved_from_the_command_line_with_names_as_they_are(study, kind):
     name = r"_a $\b$ <i>"
@@ -104,6 +106,7 @@ def test_each_plot_is_saved_from_the_command_line_with_names_as_they_are(study, 
     assert html.escape(name) in Path("new/a.svg").read_text()
 
 
+@pytest.mark.slow
 def test_a_report_is_one_file_with_names_as_text(study):
     train("<script>&", strategy("local") | {"run.nodes": 1, "correlation.every": 0})
     results("report", study, "<script>&", "--target", 4, "--out", "report.html")

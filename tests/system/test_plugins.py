@@ -18,6 +18,7 @@ from harness import (
 )
 
 
+@pytest.mark.slow
 def test_the_example_builds_against_the_installed_package_and_conforms():
     def run(*arguments):
         return call(arguments).stdout

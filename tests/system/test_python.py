@@ -35,6 +35,7 @@ BLOBS = NO_GPT | {
 }
 
 
+@pytest.mark.slow
 def test_a_module_trains_as_in_a_plain_loop_and_its_weights_load_back():
     models = [user_code.quirky(61, hidden_size=12) for _ in range(3)]
     save_file({name: values.clone() for name, values in models[0].state_dict().items()}, "init.safetensors")
@@ -85,17 +86,20 @@ def test_a_module_trains_as_in_a_plain_loop_and_its_weights_load_back():
     assert run["comm/bytes"].max() == 4 * sum(weight.numel() for weight in master.values()) + buffers
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", STRATEGIES)
 def test_a_module_with_randomness_conforms_under_every_strategy(kind):
     options = QUIRKY | strategy(kind) | {"model.noise": 0.1}
     assert skerry("check", *words(options), ranks=2).stdout.count("ok ") == 3
 
 
+@pytest.mark.slow
 def test_a_module_runs_on_a_device():
     options = QUIRKY | strategy("diloco") | {"run.nodes": 2}
     assert_close(trained("device", options | TEST_DEVICE), trained("cpu", options), 1e-4, ("train/loss",))
 
 
+@pytest.mark.slow
 def test_one_data_set_for_all_resumes_with_its_augmentation_and_notices_a_change():
     shutil.copy(CODE, "mine.py")
     options = BLOBS | {"data.factory": "mine.py:blobs", "data.count": 120, "run.nodes": 2, "run.steps": 30}
@@ -108,6 +112,7 @@ def test_one_data_set_for_all_resumes_with_its_augmentation_and_notices_a_change
     assert "data.factory has other contents" in train("run", options, code=2).stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("weights", "shares"), [("equal", [1 / 3] * 3), ("data", [1 / 6, 2 / 6, 3 / 6])])
 def test_a_data_set_for_each_node_and_fedavg_by_their_sizes(weights, shares):
     options = BLOBS | {
@@ -129,6 +134,7 @@ def test_a_data_set_for_each_node_and_fedavg_by_their_sizes(weights, shares):
     )
 
 
+@pytest.mark.slow
 def test_a_stage_in_python_equals_the_built_in_one_with_bytes_and_clock():
     options = STAGES | {"run.nodes": 3, "failures.script": "0:2-4"}
     own = trained("own", options | {"strategy.kind": "my-diloco", "my-diloco.every": 3}, ranks=2)
@@ -136,6 +142,7 @@ def test_a_stage_in_python_equals_the_built_in_one_with_bytes_and_clock():
     assert_close(own, built_in, 2e-6, ("train/loss", "time/simulated", "trace/bytes"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [
@@ -151,6 +158,7 @@ def test_python_stages_and_the_examples_pass_skerry_check(options):
     assert "warning" not in done.stderr
 
 
+@pytest.mark.slow
 def test_the_int8_examples_equal_the_built_in_codec():
     plain = strategy("diloco") | {"run.nodes": 2, "diloco.lr": 1, "diloco.momentum": 0}
     built_in = trained("built-in", plain | {"diloco.codec": "int8", "diloco.block": "1e6"})
@@ -166,6 +174,7 @@ def test_the_int8_examples_equal_the_built_in_codec():
         )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "code", "messages"),
     [

@@ -39,6 +39,7 @@ def checkpoints(out):
     return sorted(int(path.name[5:]) for path in Path(out).glob("checkpoints/step-*[0-9]"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", STRATEGIES)
 def test_a_stop_at_each_step_of_a_period_changes_nothing(kind):
     options = strategy(kind) | {"run.nodes": 3, "schedule.kind": "cosine", "schedule.warmup": 2}
@@ -50,6 +51,7 @@ def test_a_stop_at_each_step_of_a_period_changes_nothing(kind):
     assert (np.diff(run["time/wall"]) > 0).all()
 
 
+@pytest.mark.slow
 def test_a_run_resumes_on_other_rank_counts_with_its_threads_and_micro_batch():
     options = DILOCO | {"run.nodes": 4, "run.reduce": "exact", "run.threads": 2, "data.micro-batch": 3}
     automatic = options | {"run.threads": None, "data.micro-batch": None}
@@ -59,6 +61,7 @@ def test_a_run_resumes_on_other_rank_counts_with_its_threads_and_micro_batch():
     assert_same_bits(read("run"), trained("unbroken", options, ranks=2))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGUSR1, signal.SIGUSR2])
 @pytest.mark.parametrize("target", ["mpirun", "one rank", "a rank that is still loading"])
 def test_a_signal_checkpoints_and_stops(number, target):
@@ -81,6 +84,7 @@ def test_a_signal_checkpoints_and_stops(number, target):
 ENDLESS = {"run.steps": "1e9", "eval.every": 0, "correlation.every": 0}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 @pytest.mark.parametrize("ranks", [None, 2])
 def test_an_interrupted_run_says_what_it_kept(number, ranks):
@@ -107,6 +111,7 @@ def test_a_run_goes_on_when_nobody_reads_its_output():
     assert_same_bits(read("run"), trained("heard"))
 
 
+@pytest.mark.slow
 def test_a_run_stops_ahead_of_slurms_end_time():
     end = time.time() + 8
     done = train("run", {"run.steps": "1e9"}, env={"SLURM_JOB_END_TIME": str(int(end))}, code=75)
@@ -132,6 +137,7 @@ def flip_a_bit(path):
     path.write_bytes(content)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("file", ["node-1.safetensors", "master.safetensors", "metrics.h5", "manifest.json"])
 @pytest.mark.parametrize("damage", [flip_a_bit, lambda path: os.truncate(path, 20), make_unreadable])
 def test_a_damaged_checkpoint_falls_back_to_the_one_before(file, damage):
@@ -143,6 +149,7 @@ def test_a_damaged_checkpoint_falls_back_to_the_one_before(file, damage):
     assert_same_bits(read("run"), trained("unbroken", DILOCO))
 
 
+@pytest.mark.slow
 def test_no_damaged_checkpoint_is_deleted():
     train("run", DILOCO | {"checkpoint.every": 4, "run.stop-after": 7}, code=75)
     older, newer = sorted(Path("run").glob("checkpoints/*/node-1.safetensors"))
@@ -156,6 +163,7 @@ def test_no_damaged_checkpoint_is_deleted():
     assert Path("run/checkpoints/step-000000007.damaged/node-0.safetensors").exists()
 
 
+@pytest.mark.slow
 def test_a_run_whose_only_checkpoint_is_damaged_starts_again():
     train("run", DILOCO | {"run.stop-after": 7}, code=75)
     Path("run/checkpoints/step-000000007/manifest.json").unlink()
@@ -179,6 +187,7 @@ def make(vocab):
 """
 
 
+@pytest.mark.slow
 def test_a_long_evaluation_is_given_up_for_a_stop_and_made_on_resume():
     Path("slow.py").write_text(SLOW_TO_EVALUATE)
     options = dict.fromkeys(["model.layers", "model.heads", "model.width", "model.dropout"]) | {
@@ -196,6 +205,7 @@ def test_a_long_evaluation_is_given_up_for_a_stop_and_made_on_resume():
     assert_same_bits(trained("run", options), trained("unbroken", options))
 
 
+@pytest.mark.slow
 def test_a_requeued_job_overwrites_an_older_run_but_not_its_own():
     train("run", {"run.seed": 1})
     job = {"SLURM_JOB_ID": "7", "SLURM_RESTART_COUNT": "1"}
@@ -203,6 +213,7 @@ def test_a_requeued_job_overwrites_an_older_run_but_not_its_own():
     assert "checkpoint of step 3" in train("run", {}, ["--overwrite"], env=job).stdout
 
 
+@pytest.mark.slow
 def test_resuming_on_another_kind_of_processor_gives_a_warning():
     train("run", {"run.stop-after": 3}, env={"ATEN_CPU_CAPABILITY": "default"}, code=75)
     warned = "last bits may differ" in train("run").stderr
@@ -210,12 +221,14 @@ def test_resuming_on_another_kind_of_processor_gives_a_warning():
         assert warned == (metrics.attrs["processor"] not in ("NO AVX", "DEFAULT"))
 
 
+@pytest.mark.slow
 def test_a_damaged_metrics_file_is_rebuilt_from_a_checkpoint():
     train("run", DILOCO | {"run.stop-after": 5}, code=75)
     os.truncate("run/metrics.h5", 100)
     assert_same_bits(trained("run", DILOCO), trained("unbroken", DILOCO))
 
 
+@pytest.mark.slow
 def test_fifty_kills_at_random_moments_lose_nothing():
     options = DILOCO | {"run.steps": "1e6", "checkpoint.every": 2}
     dice, drafts, readers = random.Random(0), 0, []
@@ -250,6 +263,7 @@ def test_fifty_kills_at_random_moments_lose_nothing():
         np.testing.assert_array_equal(losses, read("run")["train/loss"][: len(losses)])
 
 
+@pytest.mark.slow
 def test_a_finished_run_says_so_and_a_changed_one_is_refused_by_name():
     shutil.copy(PARITY / "train.npy", "mine.npy")
     options = {"data.train": "mine.npy"}

@@ -30,6 +30,7 @@ def test_a_servers_error_names_the_server():
     assert "step 2, the server of stage visits: planned failure" in error
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ranks", [1, 2])
 def test_a_call_that_bills_nothing_takes_no_time_and_moves_no_buffers(ranks):
     options = TEST_STAGES | {"run.nodes": 3, "data.kind": "parity", "data.count": 40}

@@ -24,9 +24,10 @@ from harness import (
     write_study,
 )
 
-pytestmark = pytest.mark.skipif(
-    "SKERRY_TEST_SLURM" not in os.environ, reason="run it under tests/cluster/with-slurm"
-)
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif("SKERRY_TEST_SLURM" not in os.environ, reason="run it under tests/cluster/with-slurm"),
+]
 OUT = "my run $HOME"
 
 

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import pytest
 from harness import assert_same_bits, read, skerry, train, trained, words
 
 PLUGIN = {"run.plugin": Path(__file__).with_name("user_stages.py")}
@@ -12,6 +13,7 @@ def test_a_list_that_cannot_mean_what_it_says_runs_with_a_warning():
     assert "warning: all-reduce changes the gradients after adamw has used them" in done.stderr
 
 
+@pytest.mark.slow
 def test_a_stage_that_sets_the_rate_changes_training_and_what_is_recorded():
     halved = trained("halved", PLUGIN | {"strategy.stages": "halve-lr, clip, optimizer", "optim.lr": 0.004})
     assert_same_bits(halved, trained("half", {"strategy.kind": "local", "optim.lr": 0.002}), ["comm/"])
@@ -23,6 +25,7 @@ def test_a_rate_that_is_set_too_late_gets_one_warning_and_changes_nothing():
     assert_same_bits(read("run"), trained("plain", {"strategy.kind": "local"}), ["comm/"])
 
 
+@pytest.mark.slow
 def test_check_goes_on_until_a_stage_has_synced_twice():
     options = PLUGIN | {"strategy.kind": "hidden-momentum"}
     assert "FAILED  the same bits when stopped and resumed" in skerry("check", *words(options), code=1).stdout

@@ -53,6 +53,7 @@ def matrices_only(optimizer, **settings):
     return make
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "make"),
     [
@@ -104,6 +105,7 @@ def test_diloco_steps_a_separate_master_against_the_mean_change(nodes, options, 
     assert_close(run, reference.train(nodes, adamw, sync)[1], 2e-5, RECORDED)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("nodes", "size", "ranks"), [(5, 2, 3), (7, 3, 4), (4, 2, 4)])
 def test_islands_and_all_that_is_measured_match_a_direct_computation(nodes, size, ranks):
     options = strategy("fedavg") | {"run.nodes": nodes, "fedavg.island-size": size, "eval.examples": "all"}
@@ -182,6 +184,7 @@ def registered_strategies():
     return [line.split()[0] for line in section.splitlines()[1:]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", registered_strategies())
 def test_every_strategy_conforms_on_one_to_four_ranks(kind):
     done = skerry("check", *words(strategy(kind)), ranks=4)
@@ -189,6 +192,7 @@ def test_every_strategy_conforms_on_one_to_four_ranks(kind):
     assert ("no node communicated" in done.stderr) == (kind == "local")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [
@@ -202,6 +206,7 @@ def test_combinations_conform_too(options):
     assert skerry("check", *words(options), ranks=3).stdout.count("ok ") == 4
 
 
+@pytest.mark.slow
 def test_a_list_of_stages_conforms_where_some_ranks_never_communicate():
     options = TEST_STAGES | {"strategy.stages": "clip, optimizer, aside", "run.nodes": 5}
     assert skerry("check", *words(options), ranks=4).stdout.count("ok ") == 5

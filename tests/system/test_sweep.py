@@ -53,6 +53,7 @@ def test_a_list_numbers_the_runs_once_and_writes_nothing():
     assert not Path("runs").exists()
 
 
+@pytest.mark.slow
 def test_arms_of_different_sizes_share_a_launch_and_equal_runs_of_their_own():
     write_study(ARMS)
     skerry("sweep", "study.ini", ranks=3)
@@ -65,6 +66,7 @@ def test_arms_of_different_sizes_share_a_launch_and_equal_runs_of_their_own():
         assert_same_bits(read(f"runs/study/{name}"), trained(name, options, ranks=ranks))
 
 
+@pytest.mark.slow
 def test_only_runs_one_and_a_later_sweep_skips_it_and_resumes_the_broken():
     write_study(ARMS)
     skerry("sweep", "study.ini", "--only", 2)
@@ -80,6 +82,7 @@ def test_only_runs_one_and_a_later_sweep_skips_it_and_resumes_the_broken():
         assert_same_bits(read(f"runs/study/{name}"), read(f"unbroken/{name}"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("only", ["6", "-1", "first", "1.5"])
 def test_a_number_out_of_range_gets_the_range(only):
     write_study(ARMS)
@@ -87,6 +90,7 @@ def test_a_number_out_of_range_gets_the_range(only):
     assert errors.count("must be from 0 to 5") == 1
 
 
+@pytest.mark.slow
 def test_a_diverged_run_does_not_end_the_sweep_now_or_later():
     write_study("[grid]\noptim.lr = 1e30, 0.01\n")
     for _ in range(2):
@@ -94,6 +98,7 @@ def test_a_diverged_run_does_not_end_the_sweep_now_or_later():
         assert statuses() == ["diverged", "finished"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", ["data.train = gone.txt", "model.heads = 5", "run.stpes = 1"])
 def test_a_fault_in_the_last_arm_is_found_before_the_first_trains(fault):
     write_study(f"[arm good]\n[arm bad]\n{fault}\n")
@@ -101,6 +106,7 @@ def test_a_fault_in_the_last_arm_is_found_before_the_first_trains(fault):
     assert not Path("runs").exists()
 
 
+@pytest.mark.slow
 def test_a_changed_study_keeps_its_results_unless_told_to_overwrite():
     write_study("[grid]\nrun.seed = 1, 2\n")
     skerry("sweep", "study.ini", "--only", 1)
@@ -114,6 +120,7 @@ def test_a_changed_study_keeps_its_results_unless_told_to_overwrite():
     assert "holds a single run" in skerry("sweep", "study.ini", "--run.out", "single", code=2).stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("sent", "status"), [(signal.SIGUSR1, "stopped"), (signal.SIGKILL, "running")])
 def test_a_signal_ends_the_whole_sweep_and_the_next_one_goes_on(sent, status):
     write_study("[arm long]\nrun.steps = 1e9\ncheckpoint.every = 20\n[arm short]\n")
@@ -127,6 +134,7 @@ def test_a_signal_ends_the_whole_sweep_and_the_next_one_goes_on(sent, status):
     assert statuses() == ["stopped", "finished"]
 
 
+@pytest.mark.slow
 def test_a_sweep_that_overwrites_can_be_finished_without_overwriting():
     write_study("[grid]\nrun.seed = 1, 2\n")
     skerry("sweep", "study.ini")
@@ -185,6 +193,7 @@ def test_a_study_saved_on_windows_is_the_same_study():
     assert not Path("runs").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("study", sorted(ROOT.glob("configs/studies/*.ini")), ids=lambda path: path.stem)
 def test_each_example_study_gives_its_runs_equal_tokens(study):
     assert f"skerry sweep configs/studies/{study.name}" in study.read_text()
