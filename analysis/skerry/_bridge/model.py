@@ -69,7 +69,7 @@ def keep_in_float32(rnn: nn.RNNBase, device: torch.device) -> None:
         with torch.autocast(device.type, enabled=False):
             return forward(*arguments, **keywords)
 
-    rnn.forward = forward_in_float32  # type: ignore[method-assign]
+    rnn.forward = forward_in_float32
 
 
 class BoundModule:
