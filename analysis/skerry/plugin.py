@@ -184,7 +184,7 @@ class Node:
             raise ValueError(f"a learning rate must be finite and at least 0, got {rate}")
         try:
             self._node.set_lr(rate)
-        except RuntimeError as too_late:
+        except _skerry.Refusal as too_late:
             self._own_lr = rate
             _warn_once(f"{too_late}. As it is, only the stage itself sees the new rate")
 
