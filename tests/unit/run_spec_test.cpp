@@ -45,7 +45,7 @@ TEST_F(RunSpecTest, FollowsFromTheOptionsAlone) {
   EXPECT_EQ(spec.steps, 11);  // 30 tokens per step
   EXPECT_EQ(spec.model.layout().size(), (2 + 5) * 4 + 12 * 4 * 4 + 13 * 4 + 2 * 4);
   EXPECT_THAT(spec.strategy.names(), ElementsAre("clip", "adamw", "diloco", "rejoin"));
-  EXPECT_EQ(spec.strategy.master_state_bytes, 2 * 4 * spec.model.layout().size());
+  EXPECT_EQ(spec.strategy.master_state_bytes, spec.model.layout().size() * 2 * 4);
   EXPECT_EQ(spec.options().resolved().at("run.device"), "auto");
   EXPECT_EQ(spec.options().effects().at("network.latency"), "clock");
   EXPECT_THAT(spec.warnings, ElementsAre());
