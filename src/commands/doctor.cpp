@@ -70,8 +70,12 @@ class Doctor {
               [&] { return find_devices(); });
     if (built_with_cuda()) {
       check("NVRTC, which cuDNN's attention needs, compiles a kernel",
-            "Install PyTorch again with its NVIDIA packages, or put NVRTC's folder in LD_LIBRARY_PATH", [] {
-              return concat(try_nvrtc(), "; LibTorch has code for ", CudaTargets::of_this_build().describe());
+            "Install PyTorch again with its NVIDIA packages, or put NVRTC's folder in LD_LIBRARY_PATH",
+            [this] {
+              // LibTorch cannot describe its build where there is no driver.
+              return concat(try_nvrtc(), device_.is_cuda() ? "; LibTorch has code for " +
+                                                                 CudaTargets::of_this_build().describe()
+                                                           : "");
             });
     }
     const bool has_folder =
