@@ -30,7 +30,6 @@ def test_doctor_passes_on_the_cpu_and_reports_hosts_devices_and_the_network():
     assert "All checks passed on the CPU." in report
     if torch.version.cuda:  # the library beside LibTorch, and not that of some toolkit on this machine
         assert f"compiles a kernel: {Path(torch.__file__).parents[1].resolve()}/nvidia/" in report
-        assert set(re.findall(r"sm_\d+", report)) == set(re.findall(r"sm_\d+", torch._C._cuda_getArchFlags()))
 
 
 @pytest.mark.slow
@@ -65,4 +64,7 @@ def test_doctor_refuses_options_that_it_would_ignore():
 
 @pytest.mark.gpu
 def test_doctor_passes_on_a_gpu():
-    assert "All checks passed on the GPUs." in doctor({}, ranks=2)
+    report = doctor({}, ranks=2)
+    assert "All checks passed on the GPUs." in report
+    targets = re.search(r"LibTorch has code for (.*)", report)[1]
+    assert set(re.findall(r"sm_\d+", targets)) == set(re.findall(r"sm_\d+", torch._C._cuda_getArchFlags()))
