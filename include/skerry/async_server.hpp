@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 #include <vector>
 
 #include "skerry/tensor.hpp"
@@ -23,7 +24,8 @@ struct AsyncRounds {
   bool is_dynamic = false;     ///< whether slower nodes make fewer updates
   bool rounds_up = false;      ///< how the number of their updates is rounded
   ProtocolKind protocol = ProtocolKind::arrivals;
-  int64_t fragments = 1;  ///< under a quorum, each with a rule of its own
+  int64_t fragments = 1;       ///< under a quorum, each with a rule of its own
+  std::string merge = "mean";  ///< the merge rule under that protocol
 };
 
 /// One sender's part in an arrival.
@@ -32,7 +34,7 @@ struct Contribution {
   double weight;      ///< its share of the arrival's values; the shares add up to 1
   int64_t updates;    ///< that a node has made in this round; 0 from a region
   int64_t staleness;  ///< this server's updates since it last replied to the sender
-  Tensor values{};    ///< this sender's own, under a quorum; the other protocols bring only the mean
+  Tensor values{};    ///< this sender's own, under a quorum or a merge rule that needs it
 };
 
 /// What reaches a server: one node's round, one change of a region's server, or the mean of several rounds.
@@ -60,6 +62,9 @@ class AsyncServer {
 
   /// Changes the server's flat weights in place. Returns whether this counts as an update, for staleness.
   virtual bool receive(const Tensor& weights, const Arrival& arrival) = 0;
+
+  /// Under a quorum: how much a sender counts, in any unit. `part.weight` is its number of examples.
+  virtual double weight_of(const Contribution& part) const { return part.weight; }
 
   /// For a region's server: takes in the weights with which the global server has replied.
   virtual void merge(const Tensor& weights, const Tensor& global) { weights.copy_(global); }

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "skerry/group.hpp"
+#include "skerry/merge.hpp"
 #include "skerry/registry.hpp"
 #include "skerry/setup.hpp"
 
@@ -47,6 +48,11 @@ class Compressor {
   /// `is_averaged` is false for a message that goes to a server by itself, and so has no `codec-mean`.
   explicit Compressor(Setup& setup, bool feeds_back_by_default = true, bool is_averaged = true);
 
+  /// For messages that are merged by that rule.
+  Compressor(Setup& setup, const MergeChoice& merge);
+
+  bool is_sparse() const { return codec_ != nullptr && codec_->is_sparse(); }
+
   /// Whether what is passed to apply() is changed on its way, there or back.
   bool is_on() const { return codec_ != nullptr || billing_.requantise; }
 
@@ -60,7 +66,8 @@ class Compressor {
   const Codec* reply_codec() const { return reply_codec_.get(); }
 
  private:
-  void read_reply(Setup& setup, bool is_averaged);
+  Compressor(Setup& setup, bool feeds_back_by_default, bool is_averaged, bool is_gathered);
+  void read_reply(Setup& setup, bool is_averaged, bool is_gathered);
 
   std::shared_ptr<Codec> codec_;
   std::shared_ptr<Codec> reply_codec_;

@@ -62,6 +62,9 @@ class Group {
   /// Like mean(), but the stage's server gets to change the mean before the members receive it.
   void mean_via_master(const Tensor& values, const Billing& billing = {}) const;
 
+  /// The same, where the server also sees each member's own values. It is billed as a gather.
+  void gather_via_master(const Tensor& values, const Billing& billing = {}) const;
+
   /// Replaces a tensor of any type with that of node `source`, who alone pays for it.
   void broadcast(const Tensor& values, int source, const Billing& billing = {}) const;
 

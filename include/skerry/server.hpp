@@ -13,6 +13,7 @@ struct Sender {
   int node;
   int64_t bytes;      ///< what its part was billed
   int64_t staleness;  ///< the messages that the server has received since it last replied to this node
+  Tensor values{};    ///< its own, if they came through Group::gather_via_master()
 };
 
 /// What reaches a server through Group::mean_via_master().

@@ -37,7 +37,7 @@ void load_library(const fs::path& path) {
 std::multiset<std::string> all_keywords() {
   std::multiset<std::string> all;
   for (const auto& names : {stages().names(), strategies().names(), optimizers().names(), codecs().names(),
-                            models().names(), data_sources().names()}) {
+                            merge_rules().names(), models().names(), data_sources().names()}) {
     all.insert(names.begin(), names.end());
   }
   return all;

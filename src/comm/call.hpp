@@ -8,7 +8,7 @@
 
 namespace skerry {
 
-enum class Operation : uint8_t { sum, mean, mean_via_master, broadcast, gather };
+enum class Operation : uint8_t { sum, mean, mean_via_master, broadcast, gather, gather_via_master };
 
 /// A collective call without its data. Calls match when they are equal.
 struct Call {
@@ -20,6 +20,10 @@ struct Call {
   int source = 0;  ///< of a broadcast
   std::vector<int> members;
   bool is_requantised = false;  ///< see Billing::requantise
+
+  bool reaches_master() const {
+    return operation == Operation::mean_via_master || operation == Operation::gather_via_master;
+  }
 
   auto operator<=>(const Call&) const = default;
 

@@ -76,7 +76,7 @@ Report CallMatcher::report() const {
 
 RankSet CallMatcher::ranks_of(const Call& call) const {
   RankSet ranks;
-  if (call.operation == Operation::mean_via_master) ranks.push_back(0);
+  if (call.reaches_master()) ranks.push_back(0);
   for (const int node : call.members) ranks.push_back(settings_.placement.rank_of(node));
   ranks.erase(std::ranges::unique(ranks).begin(), ranks.end());
   return ranks;
@@ -112,14 +112,10 @@ bool CallMatcher::run_exchange() {
 }
 
 void CallMatcher::run(const Call& call, const RankSet& ranks, const std::vector<int64_t>& bytes) {
-  const Placement& placement = settings_.placement;
-  const auto place_of = [&](int node) {
-    return std::ranges::find(ranks, placement.rank_of(node)) - ranks.begin();
-  };
   std::vector<PendingCall*> waiting;
   std::vector<Tensor> parts;
   for (const int node : call.members) {
-    if (placement.rank_of(node) != world_->rank()) continue;
+    if (!is_here(node)) continue;
     waiting.push_back(&calls_[node - first_node_]);
     parts.push_back(waiting.back()->values);
   }
@@ -132,17 +128,19 @@ void CallMatcher::run(const Call& call, const RankSet& ranks, const std::vector<
     case Operation::mean:
     case Operation::mean_via_master:
       transport_->sum(communicator, parts, terms, call.operation == Operation::sum ? 1 : terms, result);
-      if (call.is_requantised)
-        requantise(call, communicator, result, static_cast<int>(place_of(call.members.front())));
+      if (call.is_requantised) requantise(call, communicator, result, place_of(call.members.front(), ranks));
       if (call.operation == Operation::mean_via_master) serve(call, communicator, result, bytes);
       break;
+    case Operation::gather_via_master:
+      serve(call, communicator, result, bytes, gather_on_root(call, communicator, ranks));
+      break;
     case Operation::broadcast:
-      if (placement.rank_of(call.source) == world_->rank()) result = calls_[call.source - first_node_].values;
-      transport_->broadcast(communicator, result, static_cast<int>(place_of(call.source)));
+      if (is_here(call.source)) result = calls_[call.source - first_node_].values;
+      transport_->broadcast(communicator, result, place_of(call.source, ranks));
       break;
     case Operation::gather:
       std::vector<int> part_counts(ranks.size());
-      for (const int node : call.members) ++part_counts[place_of(node)];
+      for (const int node : call.members) ++part_counts[place_of(node, ranks)];
       result = Transport::gather(communicator, parts, part_counts);
       break;
   }
@@ -157,12 +155,31 @@ void CallMatcher::run(const Call& call, const RankSet& ranks, const std::vector<
   }
 }
 
+int CallMatcher::place_of(int node, const RankSet& ranks) const {
+  return static_cast<int>(std::ranges::lower_bound(ranks, settings_.placement.rank_of(node)) - ranks.begin());
+}
+
+// The other ranks get no rows.
+Tensor CallMatcher::gather_on_root(const Call& call, const Communicator* communicator, const RankSet& ranks) {
+  Tensor rows = at::empty({world_->is_root() ? std::ssize(call.members) : 0, call.count}, settings_.device);
+  for (int64_t i = 0; i < std::ssize(call.members); ++i) {
+    const int node = call.members[i];
+    if (is_here(node) && world_->is_root()) {
+      rows[i].copy_(calls_[node - first_node_].values);
+    } else if (is_here(node) || world_->is_root()) {
+      transport_->move(*communicator, is_here(node) ? calls_[node - first_node_].values : rows[i],
+                       place_of(node, ranks), 0);
+    }
+  }
+  return rows;
+}
+
 // One member rounds for all, since a codec may draw random numbers. `first_place` is that of its rank.
 void CallMatcher::requantise(const Call& call, const Communicator* communicator, const Tensor& result,
                              int first_place) {
   const int first = call.members.front();
   try {
-    if (settings_.placement.rank_of(first) == world_->rank()) calls_[first - first_node_].requantise(result);
+    if (is_here(first)) calls_[first - first_node_].requantise(result);
   } catch (...) {
     deferred_error_ = std::current_exception();  // the others are in the broadcast, and cannot hear of it yet
   }
@@ -171,9 +188,9 @@ void CallMatcher::requantise(const Call& call, const Communicator* communicator,
 }
 
 void CallMatcher::serve(const Call& call, const Communicator* communicator, const Tensor& mean,
-                        const std::vector<int64_t>& bytes) {
+                        const std::vector<int64_t>& bytes, const Tensor& rows) {
   try {
-    if (world_->is_root()) settings_.serve(call, mean, bytes);
+    if (world_->is_root()) settings_.serve(call, mean, bytes, rows);
   } catch (...) {
     deferred_error_ = std::current_exception();
   }

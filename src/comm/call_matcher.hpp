@@ -28,8 +28,10 @@ class CallMatcher {
     std::vector<std::string> stage_names;
 
     /// Called on rank 0 between the all-reduce and the broadcast of a mean_via_master, with each member's
-    /// bytes.
-    std::function<void(const Call& call, const Tensor& mean, const std::vector<int64_t>& bytes)> serve{};
+    /// bytes. For a gather_via_master it gets the members' values as rows, and has to form their mean.
+    std::function<void(const Call& call, const Tensor& mean, const std::vector<int64_t>& bytes,
+                       const Tensor& rows)>
+        serve{};
 
     size_t communicator_capacity = 256;
   };
@@ -73,7 +75,10 @@ class CallMatcher {
   void run(const Call& call, const std::vector<int>& ranks, const std::vector<int64_t>& bytes);
   void requantise(const Call& call, const Communicator* communicator, const Tensor& result, int first_place);
   void serve(const Call& call, const Communicator* communicator, const Tensor& mean,
-             const std::vector<int64_t>& bytes);
+             const std::vector<int64_t>& bytes, const Tensor& rows = {});
+  Tensor gather_on_root(const Call& call, const Communicator* communicator, const std::vector<int>& ranks);
+  bool is_here(int node) const { return settings_.placement.rank_of(node) == world_->rank(); }
+  int place_of(int node, const std::vector<int>& ranks) const;
   std::vector<int> ranks_of(const Call& call) const;
   Report report() const;
   bool anyone_waits() const;

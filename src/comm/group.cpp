@@ -65,6 +65,11 @@ void Group::mean_via_master(const Tensor& values, const Billing& billing) const 
   call_in_place(*channel_, call_for(Operation::mean_via_master, values, members_), values, billing);
 }
 
+void Group::gather_via_master(const Tensor& values, const Billing& billing) const {
+  require_float("gather_via_master", values);
+  call_in_place(*channel_, call_for(Operation::gather_via_master, values, members_), values, billing);
+}
+
 void Group::broadcast(const Tensor& values, int source, const Billing& billing) const {
   if (!std::ranges::binary_search(members_, source)) {
     throw RunError("broadcast needs a source among nodes ", join(members_, ","), ", got ", source);

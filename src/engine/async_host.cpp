@@ -95,11 +95,11 @@ void AsyncHost::take_turn(const Event& event) {
   const ServerSpec& server = *spec_->strategy.server;
   const Tensor weights = fragment(event.fragment).params;
   std::vector<Contribution> parts = std::exchange(collected_, {});
-  double examples = 0;
-  for (const Contribution& part : parts) examples += part.weight;
+  double total = 0;
+  for (Contribution& part : parts) total += part.weight = rules_->at(event.fragment)->weight_of(part);
   const Tensor mean = at::zeros_like(weights);
   for (Contribution& part : parts) {
-    part.weight /= examples;
+    part.weight /= total;
     if (!server.sends_weights) part.values.neg_().add_(weights);
     mean.add_(part.values, part.weight);
   }

@@ -180,6 +180,25 @@ void CohortFleet::send_round_messages(const std::vector<int>& reporters) {
   }
 }
 
+// Gives rank 0 each client's own message.
+void CohortFleet::collect(std::vector<Contribution>& contributions) {
+  for (Contribution& part : contributions) {
+    if (world_->is_root()) part.values = at::empty_like(server_.params);
+  }
+  world_->barrier();
+  for (const Contribution& part : contributions) {
+    const LocalNode* node = own_node(part.sender);
+    if (node != nullptr && world_->is_root()) {
+      part.values.copy_(node->replica().params());
+    } else if (node != nullptr || world_->is_root()) {
+      collectives_->move(node != nullptr ? node->replica().params() : part.values,
+                         placement_->rank_of(part.sender), 0);
+    }
+    if (world_->is_root() && spec_->strategy.server->sends_weights)
+      part.values.neg_().add_(context_.cohort_start);
+  }
+}
+
 void CohortFleet::update_server(const std::vector<int>& reporters) {
   std::vector<CohortMean::Report> own;
   std::vector<Contribution> contributions;
@@ -193,6 +212,7 @@ void CohortFleet::update_server(const std::vector<int>& reporters) {
   for (Contribution& contribution : contributions) contribution.weight /= static_cast<double>(total);
   const CohortMean mean(*collectives_, std::move(own), static_cast<int>(reporters.size()), total);
   mean.set_buffers(server_);
+  if (spec_->strategy.server->merges_rows) collect(contributions);
   const Tensor values = mean.of_changes(server_.params);
   const int64_t number = ++counts_.mutable_data_ptr<int64_t>()[arrivals];
   if (world_->is_root()) {

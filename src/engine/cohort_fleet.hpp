@@ -35,6 +35,7 @@ class CohortFleet final : public LockstepFleet {
   void end_step(const BeforeSync& before_sync) override;
   void deliver(int stage, const Tensor& mean, const std::vector<int>& reporters);
   void send_round_messages(const std::vector<int>& reporters);
+  void collect(std::vector<Contribution>& contributions);
   void update_server(const std::vector<int>& reporters);
 
   const Placement* placement_;

@@ -9,7 +9,8 @@ namespace {
 
 Pattern pattern_of(Operation operation, const Billing& billing) {
   if (operation == Operation::broadcast) return Pattern::broadcast;
-  return operation == Operation::gather || billing.as_gather ? Pattern::all_gather : Pattern::all_reduce;
+  const bool gathers = operation == Operation::gather || operation == Operation::gather_via_master;
+  return gathers || billing.as_gather ? Pattern::all_gather : Pattern::all_reduce;
 }
 
 }  // namespace
@@ -81,7 +82,7 @@ void NodeChannel::rejoin(const Membership& membership, const NodeState& state) {
 }
 
 void NodeChannel::bill(const Call& call, Pattern pattern, int64_t bytes, const Billing& billing) {
-  const auto billed = billed_pattern(pattern, call.members, call.operation == Operation::mean_via_master);
+  const auto billed = billed_pattern(pattern, call.members, call.reaches_master());
   if (!billed) return;
   const bool has_source = call.operation == Operation::broadcast;
   const int leader = has_source ? call.source : call.members.front();

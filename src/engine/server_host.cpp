@@ -27,7 +27,8 @@ Key ServerHost::key_for(const Call& call, bool is_measuring) {
   return key.fold(messages_[key.bits()]++);
 }
 
-void ServerHost::deliver(const Call& call, const Tensor& mean, const std::vector<int64_t>& bytes) {
+void ServerHost::deliver(const Call& call, const Tensor& mean, const std::vector<int64_t>& bytes,
+                         const Tensor& rows) {
   const Entry& entry = entries_.at(call.stage);
   series_.begin_step(call.step);
   const auto record = [&](Series series, double value) { series_.add(series.index, value); };
@@ -35,6 +36,12 @@ void ServerHost::deliver(const Call& call, const Tensor& mean, const std::vector
   auto* staleness = entry.staleness.mutable_data_ptr<int64_t>();
   for (size_t i = 0; i < call.members.size(); ++i)
     message.senders.push_back({call.members[i], bytes[i], staleness[call.members[i]]});
+  if (rows.defined()) mean.zero_();
+  for (int64_t i = 0; rows.defined() && i < rows.size(0); ++i) {
+    Sender& sender = message.senders[i];
+    sender.values = rows[i];
+    mean.add_(sender.values, spec_->batches.weights().among(call.members, sender.node) / rows.size(0));
+  }
   if (!message.is_measuring) {
     entry.staleness.add_(1);
     for (const int node : call.members) staleness[node] = 0;

@@ -22,8 +22,9 @@ class ServerHost {
   /// Adds the next stage. If it has no Server, its on_master() serves in its place.
   void add(const std::string& stage_name, Server* server, Stage& stage, int nodes);
 
-  /// `bytes` is what each member of the call gave.
-  void deliver(const Call& call, const Tensor& mean, const std::vector<int64_t>& bytes);
+  /// `bytes` is what each member of the call gave. Given their values as `rows`, this sets `mean` from those.
+  void deliver(const Call& call, const Tensor& mean, const std::vector<int64_t>& bytes,
+               const Tensor& rows = {});
 
   /// Has the rule of a server that holds weights take an arrival. Its draws are seeded from `key`.
   bool apply(AsyncServer& rule, const Tensor& weights, const Arrival& arrival, const Key& key);

@@ -42,9 +42,10 @@ std::string describe_setting(const RunSpec& spec) {
   std::vector<std::string> parts;
   for (const std::string& stage : spec.settings.stage_names) {
     for (const char* name : {"every", "epochs", "at", "start", "rank", "fraction", "top-k", "island-size",
-                             "codec", "overlap", "late", "dynamic"}) {
+                             "codec", "merge", "graph", "overlap", "late", "dynamic"}) {
       const Option* option = spec.options().find(concat(stage, ".", name));
-      if (option == nullptr || option->value == "none" || option->value == "false" || option->value == "all")
+      if (option == nullptr || option->value == "none" || option->value == "false" ||
+          option->value == "all" || option->value == "mean")
         continue;
       parts.push_back(option->value == "true" ? name : concat(name, " ", option->value));
     }

@@ -13,7 +13,12 @@ namespace skerry {
 std::unique_ptr<Stage> make_python_stage(const Held& make, Setup& setup);
 std::unique_ptr<Optimizer> make_python_optimizer(const Held& make, Setup& setup);
 std::unique_ptr<Codec> make_python_codec(const Held& make, const Section& options);
+std::unique_ptr<MergeRule> make_python_merge_rule(const Held& make, const Section& options,
+                                                  const Layout& layout);
 std::unique_ptr<Model> make_python_model(const FunctionName& factory, ModelSetup& setup);
+
+/// The fields of each slot. This needs the GIL.
+py::list python_slots(const Layout& layout);
 
 /// The batch as a Python model gets it. This needs the GIL.
 py::object python_batch(const Batch& batch);

@@ -74,8 +74,12 @@ void bind_helpers(py::module_& module) {
   py::class_<OuterRate>(module, "OuterRate")
       .def(py::init<Setup&, double>())
       .def("for_step", &OuterRate::for_step);
+  py::class_<Merger>(module, "Merger").def(py::init<Setup&>()).def("needs_rows", [](const Merger& merger) {
+    return merger.choice().needs_rows();
+  });
   py::class_<Compressor>(module, "Compressor")
       .def(py::init<Setup&>())
+      .def(py::init([](Setup& setup, const Merger& merger) { return Compressor(setup, merger.choice()); }))
       .def("apply", &Compressor::apply)
       .def("billing", [](const Compressor& compressor) {
         const Billing& billing = compressor.billing();
@@ -161,13 +165,7 @@ void bind_setup(py::module_& module) {
                              .groups = groups,
                              .leaves_weights = leaves_weights});
            })
-      .def("slots", [](const Setup& setup) {
-        py::list slots;
-        for (const Slot& slot : setup.layout().slots())
-          slots.append(
-              py::make_tuple(slot.name, py::tuple(py::cast(slot.shape)), slot.offset, slot.size, slot.block));
-        return slots;
-      });
+      .def("slots", [](const Setup& setup) { return python_slots(setup.layout()); });
 }
 
 void bind_node(py::module_& module) {
@@ -226,6 +224,12 @@ PYBIND11_EMBEDDED_MODULE(_skerry, module) {
              [](const std::string& name, const std::string& summary, std::vector<std::string> names) {
                strategies().add(name, summary, std::move(names));
              });
+  module.def("add_merge_rule", [](const std::string& name, const std::string& summary, py::object make) {
+    merge_rules().add(name, summary,
+                      [held = hold(std::move(make))](const Section& options, const Layout& layout) {
+                        return make_python_merge_rule(held, options, layout);
+                      });
+  });
   module.def("add_codec", [](const std::string& name, const std::string& summary, py::object make) {
     codecs().add(name, summary, [held = hold(std::move(make))](const Section& options) {
       return make_python_codec(held, options);

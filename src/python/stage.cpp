@@ -11,6 +11,7 @@ struct Request {
   Tensor values;
   int source;
   Billing billing;
+  const Merger* merger;  // the stage holds it
 };
 
 std::function<void(const Tensor&)> requantiser_of(const py::object& function) {
@@ -23,6 +24,7 @@ std::function<void(const Tensor&)> requantiser_of(const py::object& function) {
 Tensor serve(const Request& request, Node& node) {
   const Group group = node.group(request.members);
   if (request.operation == "gather") return group.gather(request.values, request.billing);
+  if (request.operation == "merge") request.merger->merge(group, request.values, request.billing);
   if (request.operation == "sum") group.sum(request.values, request.billing);
   if (request.operation == "mean") group.mean(request.values, request.billing);
   if (request.operation == "mean_via_master") group.mean_via_master(request.values, request.billing);
@@ -49,7 +51,8 @@ class PythonStage final : public Stage {
                        next.attr("source").cast<int>(),
                        {next.attr("bytes").cast<std::optional<int64_t>>(),
                         next.attr("as_gather").cast<bool>(), next.attr("overlap").cast<int64_t>(),
-                        next.attr("during_backward").cast<bool>(), requantiser_of(next.attr("requantise"))}};
+                        next.attr("during_backward").cast<bool>(), requantiser_of(next.attr("requantise"))},
+                       next.attr("merger").cast<const Merger*>()};
       });
       if (!request) return;
       result = serve(*request, node);
@@ -105,7 +108,47 @@ class PythonCodec final : public Codec {
   Held codec_;
 };
 
+class PythonMergeRule final : public MergeRule {
+ public:
+  explicit PythonMergeRule(const py::object& rule)
+      : rule_(hold(rule)),
+        needs_{.rows = rule.attr("needs_rows").cast<bool>(),
+               .last = rule.attr("needs_last").cast<bool>(),
+               .dense = rule.attr("needs_dense").cast<bool>()} {}
+
+  Merged merge(const Changes& changes) const override {
+    return in_python(ExitCode::failed, [&] {
+      const py::tuple result =
+          rule_->attr("merge")(changes.rows, changes.weights, changes.bad,
+                               changes.last.defined() ? py::cast(changes.last) : py::none());
+      return Merged{result[0].cast<Tensor>(), result[1].is_none() ? Tensor() : result[1].cast<Tensor>()};
+    });
+  }
+  Needs needs() const override { return needs_; }
+  int64_t least_rows(int64_t bad) const override {
+    return in_python(ExitCode::bad_input, [&] { return rule_->attr("least_rows")(bad).cast<int64_t>(); });
+  }
+
+ private:
+  Held rule_;
+  Needs needs_;
+};
+
 }  // namespace
+
+py::list python_slots(const Layout& layout) {
+  py::list slots;
+  for (const Slot& slot : layout.slots())
+    slots.append(
+        py::make_tuple(slot.name, py::tuple(py::cast(slot.shape)), slot.offset, slot.size, slot.block));
+  return slots;
+}
+
+std::unique_ptr<MergeRule> make_python_merge_rule(const Held& make, const Section& options,
+                                                  const Layout& layout) {
+  return in_python(ExitCode::bad_input,
+                   [&] { return std::make_unique<PythonMergeRule>((*make)(options, python_slots(layout))); });
+}
 
 bool PythonAsyncServer::receive(const Tensor& weights, const Arrival& arrival) {
   return in_python(ExitCode::failed, [&] {

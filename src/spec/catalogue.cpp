@@ -1,6 +1,7 @@
 #include "spec/catalogue.hpp"
 
 #include <algorithm>
+#include <array>
 #include <span>
 
 #include "base/strings.hpp"
@@ -50,19 +51,34 @@ void mark_taken_away(std::span<Option> usual, const Option& choice, const std::v
   }
 }
 
-// Some options need two choices at once: a codec, and the all-reduce of lockstep.
-void add_options_of_lockstep_codecs(const std::function<void(Options&)>& construct,
-                                    std::vector<Option>& all) {
+// Some options need a protocol and another choice at once.
+struct Pairing {
+  const char* protocol;
+  const char* option;
+  const char* value;
+  const char* help;
+  const char* state;
+};
+
+constexpr std::array pairings{
+    Pairing{"lockstep", ".codec", "bf16", " (with a codec in lockstep)", "is lockstep, with a dense codec"},
+    Pairing{"arrivals", ".merge", "median", " (with a merge rule under arrivals)",
+            "is arrivals, with a merge rule"}};
+
+void add_paired_options(const std::function<void(Options&)>& construct, std::vector<Option>& all) {
   const auto choice =
       std::ranges::find_if(all, [](const Option& option) { return option.key.ends_with(".protocol"); });
   if (choice == all.end()) return;
   const std::string protocol = choice->key;
-  const std::string codec = protocol.substr(0, protocol.find('.')) + ".codec";
-  for (Option& option : options_read_by(construct, {{protocol, {"lockstep"}}, {codec, {"bf16"}}})) {
-    if (std::ranges::find(all, option.key, &Option::key) != all.end()) continue;
-    option.help += " (with a codec in lockstep)";
-    option.unmet = {false, protocol, "is lockstep, with a dense codec"};
-    all.push_back(option);
+  for (const Pairing& pairing : pairings) {
+    const std::string other = protocol.substr(0, protocol.find('.')) + pairing.option;
+    for (Option& option :
+         options_read_by(construct, {{protocol, {pairing.protocol}}, {other, {pairing.value}}})) {
+      if (std::ranges::find(all, option.key, &Option::key) != all.end()) continue;
+      option.help += pairing.help;
+      option.unmet = {false, protocol, pairing.state};
+      all.push_back(option);
+    }
   }
 }
 
@@ -98,14 +114,15 @@ std::vector<Option> options_with_any_choice(const std::function<void(Options&)>&
     option.help += concat(" (with ", join(brought_by[option.key]), ")");
     option.unmet->state = "is " + join(brought_by[option.key], " or ");
   }
-  add_options_of_lockstep_codecs(construct, all);
+  add_paired_options(construct, all);
   return all;
 }
 
 std::vector<std::string> known_keys() {
   std::vector<std::string> keys;
   for (const Component& component : catalogue()) {
-    if (component.kind == "codec") continue;  // its options stand under the stages that take it
+    // Their options stand under the stages that take them.
+    if (component.kind == "codec" || component.kind == "merge rule") continue;
     for (const Option& option : component.options) keys.push_back(option.key);
   }
   return keys;
@@ -138,6 +155,9 @@ std::vector<Component> catalogue() {
   add("stage", stages(), rehearse_stage);
   add("codec", codecs(),
       [](const std::string& name, Options& options) { codecs().at(name)(options.section("STAGE")); });
+  add("merge rule", merge_rules(), [](const std::string& name, Options& options) {
+    merge_rules().at(name)(options.section("STAGE"), Layout());
+  });
   return components;
 }
 

@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "spec/merging_server.hpp"
+
 namespace skerry {
 namespace {
 
@@ -16,11 +18,12 @@ struct LockstepMessages {
 // Holds the weights, and turns each mean into an arrival for the rule.
 class LockstepMaster final : public Server {
  public:
-  LockstepMaster(Setup& setup, const Setup::AsyncServerFactory& make_rule, LockstepMessages messages)
+  LockstepMaster(Setup& setup, const Setup::AsyncServerFactory& make_rule, LockstepMessages messages,
+                 const MergeChoice& merge)
       : messages_(std::move(messages)),
         syncs_before_start_(messages_.period.count_until(setup.state_start())),
         weights_(setup.state("master", Scope::master, setup.initial_params())),
-        rule_(make_rule(setup)) {
+        rule_(with_merge_rule(make_rule(setup), setup, merge, messages_.rule_takes_weights)) {
     setup.master(Scope::master, [this] { return weights_; });
   }
 
@@ -32,16 +35,18 @@ class LockstepMaster final : public Server {
  private:
   // No contribution is stale, since a node that returns from an absence fetches the latest weights.
   Arrival arrival_of(const Message& message) const {
-    Tensor values = message.mean;  // in the same memory
-    if (messages_.are_changes == messages_.rule_takes_weights) at::sub_out(values, weights_, message.mean);
+    const auto for_rule = [&](Tensor values) {  // in the same memory
+      const bool is_other_form = messages_.are_changes == messages_.rule_takes_weights;
+      return values.defined() && is_other_form ? at::sub_out(values, weights_, values) : values;
+    };
     double total = 0;
     for (const Sender& sender : message.senders) total += messages_.batches.of(sender.node);
     std::vector<Contribution> contributions;
     contributions.reserve(message.senders.size());
     for (const Sender& sender : message.senders)
-      contributions.push_back(
-          {sender.node, messages_.batches.of(sender.node) / total, messages_.period.every(), 0});
-    return Arrival::of(values, std::move(contributions),
+      contributions.push_back({sender.node, messages_.batches.of(sender.node) / total,
+                               messages_.period.every(), 0, for_rule(sender.values)});
+    return Arrival::of(for_rule(message.mean), std::move(contributions),
                        messages_.period.count_until(message.step) - syncs_before_start_, message.step, NAN);
   }
 
@@ -54,15 +59,18 @@ class LockstepMaster final : public Server {
 }  // namespace
 
 LockstepSync::LockstepSync(Setup& setup, const AsyncRounds& rounds,
-                           const Setup::AsyncServerFactory& make_rule, const NodeWeights& batches)
+                           const Setup::AsyncServerFactory& make_rule, const MergeChoice& merge,
+                           const NodeWeights& batches)
     : period_(setup.options(), rounds.every),
-      compressor_(setup),
+      gathers_(merge.needs_rows()),
+      compressor_(setup, merge),
       anchor_(compressor_.is_on() ? setup.state("anchor", Scope::replicated, setup.initial_params())
                                   : Tensor()),
       measures_(setup) {
   setup.serve<LockstepMaster>(make_rule,
                               LockstepMessages{period_, batches, compressor_.is_on(), rounds.sends_weights,
-                                               compressor_.billing().bytes == 0});
+                                               compressor_.billing().bytes == 0},
+                              merge);
   setup.forecast({.at = period_, .billing = compressor_.billing(), .via_master = true});
 }
 
@@ -71,7 +79,11 @@ void LockstepSync::step(Node& node) {
   measures_.record(node, measures_.wants_change() ? change_of(node) : Tensor());
   const Tensor& message = node.params();
   if (compressor_.is_on()) compressor_.apply(message.neg_().add_(anchor_));
-  node.world().mean_via_master(message, compressor_.billing());
+  if (gathers_) {
+    node.world().gather_via_master(message, compressor_.billing());
+  } else {
+    node.world().mean_via_master(message, compressor_.billing());
+  }
   if (compressor_.is_on()) anchor_.copy_(message);
 }
 

@@ -14,7 +14,7 @@ namespace skerry {
 class LockstepSync final : public Stage {
  public:
   LockstepSync(Setup& setup, const AsyncRounds& rounds, const Setup::AsyncServerFactory& make_rule,
-               const NodeWeights& batches);
+               const MergeChoice& merge, const NodeWeights& batches);
 
   void step(Node& node) override;
 
@@ -22,6 +22,7 @@ class LockstepSync final : public Stage {
   Tensor change_of(Node& node) const;
 
   Period period_;
+  bool gathers_;  // for the merge rule
   Compressor compressor_;
   Tensor anchor_;  // each node's copy of the server's weights, which only a codec needs
   RoundMeasures measures_;

@@ -17,6 +17,7 @@ class ServerChannel {
   /// `as_weights` the final weights as far as that change tells them.
   void form_upload(const Tensor& weights, const Tensor& start, bool as_weights) const;
 
+  bool is_sparse() const { return compressor_.is_sparse(); }
   bool compresses_replies() const { return compressor_.reply_codec() != nullptr; }
 
   /// Sets `start`, which holds the last reply, to what the node decodes of the server's weights. A codec gets

@@ -76,6 +76,7 @@ struct ServerSpec {
   ProtocolKind protocol;
   bool sends_weights;
   bool is_moved_to_lockstep;           ///< by the option, so its stage may stand where no sync can
+  bool merges_rows = false;            ///< its merge rule needs each sender's own change
   std::vector<Selection> fragments{};  ///< under a quorum
   Pace pace{};                         ///< outside lockstep; its sizes are those of the weights alone
 };

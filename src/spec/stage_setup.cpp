@@ -6,6 +6,7 @@
 
 #include "io/run_files.hpp"
 #include "spec/lockstep_sync.hpp"
+#include "spec/merging_server.hpp"
 #include "spec/optimizer_stage.hpp"
 #include "spec/outer_defaults.hpp"
 #include "spec/server_options.hpp"
@@ -211,6 +212,12 @@ class StageSetup final : public Setup {
     return inner;
   }
 
+  // The merge rule goes where the nodes' changes arrive, and only now is it known that no region has a
+  // server.
+  void finish() {
+    if (merges_globally_) add_merge_rule(global_server, "");
+  }
+
  private:
   Series declare(const std::string& name, SeriesType type, const std::string& description, int64_t entries) {
     const bool is_per_node = owner_scope_ != Scope::master;
@@ -223,8 +230,7 @@ class StageSetup final : public Setup {
     if (!state_->served.insert(stage_).second)
       throw InputError("the stage ", stage_, " asks for a server twice, but can have only one");
     if (context_->servers.contains(stage_)) return;  // another of this rank's nodes has made it
-    StageSetup own = *this;
-    own.owner_scope_ = Scope::master;
+    StageSetup own = for_server("");
     context_->servers[stage_] = make(own);
   }
 
@@ -251,8 +257,11 @@ class StageSetup final : public Setup {
     const bool is_first = !context_->server;  // of this rank's nodes
     if (is_first) context_->server = server;
     state_depends_on({"protocol"});
+    default_merge_ = kind == rounds.protocol ? rounds.merge : "mean";
+    const MergeChoice merge(*this, default_merge_);
+    context_->server->merges_rows = merge.needs_rows();
     if (server.protocol == ProtocolKind::lockstep) {
-      state_->lockstep_sync = std::make_unique<LockstepSync>(*this, rounds, make, context_->batches);
+      state_->lockstep_sync = std::make_unique<LockstepSync>(*this, rounds, make, merge, context_->batches);
       return;
     }
     start_of_round();
@@ -260,6 +269,7 @@ class StageSetup final : public Setup {
     context_->master_scope = Scope::master;
     if (kind == ProtocolKind::quorum) {
       add_fragments(rounds, make, is_first);
+      merge.allow_senders(options_, context_->server->pace.quorum->size, options_.key("quorum"));
       return;
     }
     const ServerChannel& channel = state_->channels.emplace_back(*this, context_->clients > 0);
@@ -267,6 +277,7 @@ class StageSetup final : public Setup {
     context_->server->pace =
         read_pace(options_, rounds, kind, context_->cohort, channel, context_->clients > 0);
     add_rule(global_server, "", make);
+    merges_globally_ = true;
   }
 
   // The rules of all fragments record into the same series.
@@ -279,7 +290,9 @@ class StageSetup final : public Setup {
       part.prefix_ += concat("fragment-", number, ".");
       part.layout_ = &fragments[number].layout();
       state_->channels.emplace_back(part, /*has_new_clients=*/false);
-      if (makes_rules) part.add_rule(number, "", make);
+      if (!makes_rules) continue;
+      part.add_rule(number, "", make);
+      part.add_merge_rule(number, "");
     }
     if (makes_rules) context_->server->pace = read_quorum(options_, rounds, nodes(), state_->channels);
   }
@@ -295,16 +308,36 @@ class StageSetup final : public Setup {
                         "the server that an update must reach to count toward the run's steps and tokens") ==
         "global";
     if (std::exchange(context_->server->pace.relay_every, every) > 0) return;
-    for (const int region : std::set(context_->regions.begin(), context_->regions.end()))
+    merges_globally_ = false;
+    for (const int region : std::set(context_->regions.begin(), context_->regions.end())) {
+      std::vector<int> senders;
+      for (int node = 0; node < nodes(); ++node) {
+        if (context_->regions[node] == region) senders.push_back(node);
+      }
       add_rule(region, concat("region-", region, "."), make);
+      add_merge_rule(region, concat("region-", region, "."), senders);
+    }
   }
 
-  void add_rule(int server, const std::string& prefix, const AsyncServerFactory& make) {
+  StageSetup for_server(const std::string& prefix) const {
     StageSetup own = *this;
     own.owner_scope_ = Scope::master;
     own.prefix_ += prefix;
     own.series_prefix_ += prefix;
+    return own;
+  }
+
+  void add_rule(int server, const std::string& prefix, const AsyncServerFactory& make) {
+    StageSetup own = for_server(prefix);
     context_->rules[server] = make(own);
+  }
+
+  void add_merge_rule(int server, const std::string& prefix, const std::vector<int>& senders = {}) {
+    StageSetup own = for_server(prefix);
+    const MergeChoice merge(own, default_merge_);
+    std::unique_ptr<AsyncServer>& rule = context_->rules.at(server);
+    rule = with_merge_rule(std::move(rule), own, merge, context_->server->sends_weights, senders);
+    if (state_->channels.back().is_sparse()) merge.allow_sparse(options_);
   }
 
   std::shared_ptr<void> find_shared(const std::string& name,
@@ -322,6 +355,8 @@ class StageSetup final : public Setup {
   StageContext* context_;
   NodeState* state_;
   const Layout* layout_;
+  std::string default_merge_;
+  bool merges_globally_ = false;
   std::optional<Scope> owner_scope_;  // an optimizer's state goes where its owner says
 };
 
@@ -358,6 +393,7 @@ std::unique_ptr<Stage> make_stage(const std::string& name, StageContext& context
       options = options.with_defaults({{"lr", outer.at("lr")}});
     StageSetup setup(name, options, context, state);
     std::unique_ptr<Stage> stage = stages().at(name)(setup);
+    setup.finish();
     if (!state.lockstep_sync) return stage;
     if (std::optional<Access>& access = context.stages[name].access) access->syncs = true;
     return std::make_unique<StageWithSync>(std::move(stage), std::move(state.lockstep_sync));

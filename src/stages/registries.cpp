@@ -1,4 +1,5 @@
 #include "skerry/codec.hpp"
+#include "skerry/merge.hpp"
 #include "skerry/stage.hpp"
 
 namespace skerry {
@@ -15,6 +16,11 @@ Registry<std::vector<std::string>>& strategies() {
 
 Registry<OptimizerFactory>& optimizers() {
   static Registry<OptimizerFactory> registry;
+  return registry;
+}
+
+Registry<MergeRuleFactory>& merge_rules() {
+  static Registry<MergeRuleFactory> registry;
   return registry;
 }
 

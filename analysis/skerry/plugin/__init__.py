@@ -1,4 +1,4 @@
-"""What a Python plug-in imports to add stages, servers, optimizers and codecs.
+"""What a Python plug-in imports to add stages, servers, optimizers, codecs and merge rules.
 
     @stage("pull", strategy=["clip", "optimizer", "pull"])
     class Pull:
@@ -10,18 +10,21 @@ Outside the program this imports all the same, for help() and editors, and the d
 """
 
 from skerry.plugin.arrivals import Arrival, Contribution
+from skerry.plugin.merging import Changes, Merger
 from skerry.plugin.node import Collective, Group, Node
 from skerry.plugin.options import Options
-from skerry.plugin.registry import codec, optimizer, server, stage
+from skerry.plugin.registry import codec, merge_rule, optimizer, server, stage
 from skerry.plugin.series import ModelSeries, Series, model_series
 from skerry.plugin.setup import Compressor, Message, Optimizer, OuterRate, Part, Sender, Setup, Slot
 
 __all__ = [
     "Arrival",
+    "Changes",
     "Collective",
     "Compressor",
     "Contribution",
     "Group",
+    "Merger",
     "Message",
     "ModelSeries",
     "Node",
@@ -34,6 +37,7 @@ __all__ = [
     "Setup",
     "Slot",
     "codec",
+    "merge_rule",
     "model_series",
     "optimizer",
     "server",

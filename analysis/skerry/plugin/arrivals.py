@@ -16,7 +16,7 @@ class Contribution(NamedTuple):
     weight: float  # its share of the arrival's values; the shares add up to 1
     updates: int  # that a node has made in this round; 0 from a region
     staleness: int  # this server's updates since it last replied to the sender
-    values: Tensor | None  # this sender's own, under a quorum; the other protocols bring only the mean
+    values: Tensor | None  # this sender's own, under a quorum or a merge rule that needs it
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     import torch
     from torch import Tensor
 
+    from skerry.plugin.merging import Merger
     from skerry.plugin.series import Series
 
 
@@ -28,6 +29,7 @@ class Collective:
     overlap: int = 0  # steps until the result is needed
     during_backward: bool = False  # gradients, which are sent while the backward pass makes them
     requantise: Callable[[Tensor], Tensor | None] | None = None  # rounds a sum or mean for its way back
+    merger: Any = None
 
 
 class Group:
@@ -57,6 +59,10 @@ class Group:
 
     def mean(self, values: Tensor, **billing: Any) -> Collective:
         return self._ask("mean", values, **billing)
+
+    def merge(self, change: Tensor, merger: Merger, **billing: Any) -> Collective:
+        """Takes the place of mean for a flat change, with the rule that the stage's option `merge` names."""
+        return self._ask("merge", change, merger=merger.raw, **billing)
 
     def mean_via_master(self, values: Tensor, **billing: Any) -> Collective:
         """The stage's server, or else its on_master(mean, step), may change the mean in place."""

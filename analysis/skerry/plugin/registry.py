@@ -4,8 +4,9 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+from skerry.plugin.merging import RuleAdapter
 from skerry.plugin.options import Options, keyword
-from skerry.plugin.setup import Setup, construct
+from skerry.plugin.setup import Setup, Slot, construct
 
 Class = TypeVar("Class", bound=type)
 
@@ -84,6 +85,23 @@ def codec(name: str) -> Callable[[Class], Class]:
 
     def register(definition: Class) -> Class:
         _register("codec", name, definition, lambda section: _construct(definition, Options(section)))
+        return definition
+
+    return register
+
+
+def merge_rule(name: str) -> Callable[[Class], Class]:
+    """Registers a class with merge(changes) as a value of diloco.merge.
+
+    That method returns the merged values, or those and how much each row counted. The class may also have
+    least_rows(bad), and the flags needs_rows, needs_last and needs_dense.
+    """
+
+    def register(definition: Class) -> Class:
+        def make(section: Any, slots: list[tuple[Any, ...]]) -> RuleAdapter:
+            return RuleAdapter(_construct(definition, Options(section)), [Slot(*slot) for slot in slots])
+
+        _register("merge_rule", name, definition, make)
         return definition
 
     return register

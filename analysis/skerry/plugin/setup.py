@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar, cast
 
 from skerry.plugin.arrivals import ServerRule
+from skerry.plugin.merging import Merger
 from skerry.plugin.options import Options, keyword
 from skerry.plugin.series import Series
 
@@ -205,11 +206,17 @@ class Setup(Options):
 
         return OuterRate(_skerry.OuterRate(self._live(), default))
 
-    def compressor(self) -> Compressor:
+    def merger(self) -> Merger:
+        """The option `merge` and those that go with it, for a stage whose nodes take an outer step."""
+        import _skerry
+
+        return Merger(_skerry.Merger(self._live()))
+
+    def compressor(self, merger: Merger | None = None) -> Compressor:
         """The option `codec` and those that go with it, for one value per weight."""
         import _skerry
 
-        return Compressor(_skerry.Compressor(self._live()))
+        return Compressor(_skerry.Compressor(self._live(), *([merger.raw] if merger else [])))
 
     def part(self, name: str, slots: Iterable[Slot], **defaults: Default) -> Part:
         """For a helper that works on some of the weights.

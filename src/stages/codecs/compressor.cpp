@@ -14,6 +14,14 @@ std::vector<std::string> codec_names_after(std::vector<std::string> words) {
 }  // namespace
 
 Compressor::Compressor(Setup& setup, bool feeds_back_by_default, bool is_averaged)
+    : Compressor(setup, feeds_back_by_default, is_averaged, /*is_gathered=*/false) {}
+
+Compressor::Compressor(Setup& setup, const MergeChoice& merge)
+    : Compressor(setup, /*feeds_back_by_default=*/true, /*is_averaged=*/true, merge.needs_rows()) {
+  if (is_sparse()) merge.allow_sparse(setup.options());
+}
+
+Compressor::Compressor(Setup& setup, bool feeds_back_by_default, bool is_averaged, bool is_gathered)
     : billing_{.bytes = 4 * setup.layout().size()} {
   const Section& options = setup.options();
   const std::string name = options.choice("codec", "none", codec_names_after({"none"}),
@@ -22,7 +30,7 @@ Compressor::Compressor(Setup& setup, bool feeds_back_by_default, bool is_average
     codec_ = codecs().at(name)(options);
     billing_ = {.bytes = codec_->bytes(setup.layout().size()), .as_gather = codec_->is_sparse()};
   }
-  read_reply(setup, is_averaged);
+  read_reply(setup, is_averaged, is_gathered);
   if (!codec_ && !reply_codec_) return;
   setup.uses_codec();
   setup.scratch({.working = 12 * setup.layout().size()});
@@ -34,7 +42,7 @@ Compressor::Compressor(Setup& setup, bool feeds_back_by_default, bool is_average
   if (feeds_back) error_ = setup.state("error", Scope::client);
 }
 
-void Compressor::read_reply(Setup& setup, bool is_averaged) {
+void Compressor::read_reply(Setup& setup, bool is_averaged, bool is_gathered) {
   const Section& options = setup.options();
   std::vector<std::string> names = codec_names_after({"auto"});
   names.emplace_back("none");
@@ -54,7 +62,9 @@ void Compressor::read_reply(Setup& setup, bool is_averaged) {
                 "real network can");
   options.used_only_if({"reply-codec"}, {!billing_.as_gather, options.key("codec"), "is none or dense"});
   options.used_only_if({"reply-codec"}, {mean == "requantised", options.key("codec-mean"), "is requantised"});
-  billing_.as_gather = billing_.as_gather || mean == "gathered";
+  if (is_gathered)
+    options.used_only_if({"reply-codec", "codec-mean"}, {false, options.key("merge"), "is mean or iso"});
+  billing_.as_gather = billing_.as_gather || is_gathered || mean == "gathered";
   if (billing_.as_gather || mean == "idealised") return;
   if (reply == "auto") reply_codec_ = codec_;
   if (reply_codec_)

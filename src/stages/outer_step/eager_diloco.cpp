@@ -16,7 +16,8 @@ class EagerDiLoCo final : public Stage {
         is_late_(setup.options().flag("late", false,
                                       "step on the last round's mean alone; lr is then 0.1 by default")),
         rate_(setup, is_late_ ? 0.1 : 0.4),  // momentum on an old mean oscillates at DiLoCo's rate
-        compressor_(setup),
+        merger_(setup),
+        compressor_(setup, merger_.choice()),
         billing_(compressor_.billing()),
         first_sync_(period_.next_after(setup.state_start())),
         master_(setup.state("master", Scope::replicated, setup.initial_params())),
@@ -44,7 +45,7 @@ class EagerDiLoCo final : public Stage {
       outer_->step(master_, awaited_, rate_.for_step(node.step(), awaited_));
     }
     node.params().copy_(master_);
-    world.mean(awaited_.copy_(delta), billing_);
+    merger_.merge(world, awaited_.copy_(delta), billing_);
     awaited_.sub_(delta, own_share);
   }
 
@@ -52,6 +53,7 @@ class EagerDiLoCo final : public Stage {
   Period period_;
   bool is_late_;
   OuterRate rate_;
+  Merger merger_;
   Compressor compressor_;
   Billing billing_;
   int64_t first_sync_;

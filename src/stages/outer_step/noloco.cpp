@@ -1,3 +1,4 @@
+#include "skerry/merge.hpp"
 #include "skerry/outer.hpp"
 #include "skerry/stage.hpp"
 
@@ -18,9 +19,14 @@ class NoLoCo final : public Stage {
         slow_(setup.state("slow", Scope::replicated, setup.initial_params())),
         velocity_(setup.state("velocity", Scope::replicated)),
         islands_(setup.series("islands", SeriesType::integer, "each node's pair")),
-        measures_(setup) {
+        measures_(setup),
+        merger_(setup, MergeChoice(setup)),
+        billing_{.as_gather = merger_.choice().needs_rows()} {
+    const bool is_island_smaller = island_size_ < setup.nodes();
+    merger_.choice().allow_senders(setup.options(), is_island_smaller ? island_size_ : setup.nodes(),
+                                   is_island_smaller ? setup.options().key("island-size") : "run.nodes");
     setup.access({.writes_params = true});
-    setup.forecast({.at = period_, .island_size = island_size_});
+    setup.forecast({.at = period_, .billing = billing_, .island_size = island_size_});
   }
 
   void step(Node& node) override {
@@ -28,13 +34,26 @@ class NoLoCo final : public Stage {
     measures_.record(node, measures_.wants_change() ? slow_ - node.params() : Tensor());
     const Island pair = draw_island(node, island_size_);
     node.record(islands_, static_cast<double>(pair.number));
-    pair.group.mean(node.params());
-    const Tensor& change = node.params().sub_(slow_);
+    const Tensor change = merged_change(node, pair.group);
     velocity_.mul_(momentum_).add_(change, rate_.for_step(node.step(), change));
     node.params().copy_(slow_.add_(velocity_));
   }
 
  private:
+  // The members' slow weights differ, so each measures all changes from its own.
+  Tensor merged_change(Node& node, const Group& group) const {
+    Tensor rows = node.params().unsqueeze(0);
+    if (billing_.as_gather) {
+      rows = group.gather(node.params(), billing_);
+    } else {
+      group.mean(node.params(), billing_);
+    }
+    if (!merger_.choice().rule) return node.params().sub_(slow_);
+    std::vector<double> weights;
+    for (const int member : group.members()) weights.push_back(group.weight(member));
+    return merger_.merge(rows.neg_().add_(slow_), group.members(), weights, node.id()).neg_();
+  }
+
   Period period_;
   OuterRate rate_;
   double momentum_;
@@ -43,6 +62,8 @@ class NoLoCo final : public Stage {
   Tensor velocity_;
   Series islands_;
   RoundMeasures measures_;
+  Merger merger_;
+  Billing billing_;
 };
 
 const RegisterStage<NoLoCo> noloco_stage("noloco", "takes outer steps in random pairs");

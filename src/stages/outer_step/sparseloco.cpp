@@ -138,7 +138,14 @@ class SparseLoCo final : public Stage {
                  .as_gather = true},
         master_(setup.state("master", Scope::replicated, setup.initial_params())),
         error_(setup.state("error")),
-        measures_(setup) {
+        measures_(setup),
+        merger_(setup) {
+    merger_.choice().allow_sparse(setup.options());
+    if (merger_.choice().rule && divisor_ == Divisor::senders)
+      setup.options().refuse(
+          "merge", concat("takes each node's message whole, with zeros for what it has left out; set ",
+                          setup.options().key("divisor"), " to nodes"));
+    if (merger_.choice().rule) setup.scratch({.held = 8 * setup.layout().size()});
     setup.master(Scope::replicated, [this] { return master_; });
     setup.access({.writes_params = true});
     setup.uses_codec();
@@ -150,8 +157,16 @@ class SparseLoCo final : public Stage {
     if (!period_.ends_at(node.step())) return;
     measures_.record(node, measures_.wants_change() ? master_ - node.params() : Tensor());
     error_.mul_(decay_).add_(master_ - node.params());
-    const Tensor merged = merge(node.world(), take_largest(), error_.numel(), billing_, {}, divisor_);
-    chunking_.tiles.add_to(master_, merged, -rate_.for_step(node.step(), merged));
+    const Sparse sent = take_largest();
+    if (merger_.choice().rule) {
+      const Tensor change = at::zeros_like(master_);
+      chunking_.tiles.add_to(change, at::zeros_like(master_).index_copy_(0, sent.indices, sent.values), 1);
+      merger_.merge(node.world(), change, billing_);
+      master_.sub_(change, rate_.for_step(node.step(), change));
+    } else {
+      const Tensor merged = merge(node.world(), sent, error_.numel(), billing_, {}, divisor_);
+      chunking_.tiles.add_to(master_, merged, -rate_.for_step(node.step(), merged));
+    }
     node.params().copy_(master_);
   }
 
@@ -176,6 +191,7 @@ class SparseLoCo final : public Stage {
   Tensor master_;
   Tensor error_;
   RoundMeasures measures_;
+  Merger merger_;
 };
 
 const RegisterStage<SparseLoCo> sparseloco_stage("sparseloco",

@@ -65,6 +65,7 @@ class StreamingDiLoCo final : public Stage {
     for (const Selection& weights : selections) {
       const int64_t number = std::ssize(fragments_);
       const auto part = setup.part(concat("fragment-", number), weights.layout());
+      const Merger merger(*part);
       Fragment& fragment = fragments_.emplace_back(
           Fragment{.weights = weights,
                    .sends = Period(every, offset + (number + 1) * every / std::ssize(selections) - every),
@@ -72,7 +73,8 @@ class StreamingDiLoCo final : public Stage {
                    .message = part->state("message", Scope::replicated),
                    .outer = part->optimizer(
                        Scope::replicated, {{"optimizer", "sgd"}, {"momentum", "0.9"}, {"nesterov", "true"}}),
-                   .compressor = Compressor(*part)});
+                   .merger = merger,
+                   .compressor = Compressor(*part, merger.choice())});
       setup.forecast({.at = fragment.sends, .billing = billing(fragment)});
     }
   }
@@ -83,7 +85,7 @@ class StreamingDiLoCo final : public Stage {
         measures_.record(
             node, fragment.message.copy_(fragment.master).sub_(fragment.weights.gather(node.params())));
         fragment.compressor.apply(fragment.message);
-        node.world().mean(fragment.message, billing(fragment));
+        fragment.merger.merge(node.world(), fragment.message, billing(fragment));
       }
       if (const int64_t sent_at = node.step() - delay_; fragment.sends.ends_at(sent_at) && sent_at > start_) {
         turns_.record(static_cast<double>(&fragment - fragments_.data()));
@@ -102,6 +104,7 @@ class StreamingDiLoCo final : public Stage {
     Tensor master;
     Tensor message;
     std::unique_ptr<Optimizer> outer;
+    Merger merger;
     Compressor compressor;
   };
 
