@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "skerry/group.hpp"
@@ -74,6 +75,30 @@ class Compressor {
   Billing billing_;
   double decay_ = 1;
   Tensor error_;
+};
+
+/// For a stage that averages the weights. A codec and a corrupt node both work on their change since the last
+/// sync, so this keeps the weights of that sync where the run has either.
+class WeightMessage {
+ public:
+  explicit WeightMessage(Setup& setup, std::optional<Compressor> compressor = {});
+
+  /// Whether the message is the change, which only nodes that left the last sync together can decode.
+  bool is_change() const { return compressor_ && compressor_->is_on(); }
+
+  /// For the forecast.
+  const Billing& billing() const { return billing_; }
+
+  /// Turns the weights into the message in place, and returns what to pass to the call.
+  Billing pack(const Tensor& params) const;
+
+  /// Turns the call's result into weights.
+  void unpack(const Tensor& params) const;
+
+ private:
+  std::optional<Compressor> compressor_;
+  Billing billing_;
+  Tensor anchor_;
 };
 
 /// A flat tensor as matrices whose rows are its runs of `length`: the whole runs, and then any shorter last

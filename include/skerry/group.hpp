@@ -29,6 +29,14 @@ struct Billing {
   /// first member's function runs, and all members get its result. A gather and a group of one do without.
   std::function<void(const Tensor&)> requantise{};
 
+  /// A node of failures.corrupt changes the real numbers that it sends. If they are weights, this gives those
+  /// that it started from, and it then changes only the difference.
+  Tensor origin{};
+
+  /// Even such a node sends these values as they are, since they are no gradient and no change of the
+  /// weights.
+  bool stays_intact = false;
+
   /// For a call that only measures.
   static Billing measuring() { return {.bytes = 0}; }
 };
@@ -76,7 +84,13 @@ class Group {
   Tensor gather_and_combine(const Tensor& values, const std::function<Tensor(const Tensor&)>& combine,
                             const Billing& billing = {}) const;
 
+  /// What the others would get of these values: the values themselves, or a corrupt node's copy. All calls do
+  /// this by themselves, so it is only for values that a stage packs into integers.
+  Tensor as_sent(const Tensor& values, const Billing& billing = {}) const;
+
  private:
+  Tensor as_served(const Tensor& values, const Billing& billing) const;
+
   Channel* channel_;
   int self_;
   std::vector<int> members_;

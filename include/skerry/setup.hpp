@@ -95,6 +95,9 @@ class Setup {
   /// stage has asked for these, the regions are part of what the run is, and retiming cannot change them.
   virtual std::vector<int> regions() const = 0;
 
+  /// Whether failures.corrupt has any node change what it sends. See Billing::origin.
+  virtual bool has_corrupt_nodes() const = 0;
+
   /// For the server that holds the model: the protocol under which it runs.
   virtual ProtocolKind protocol() const = 0;
 

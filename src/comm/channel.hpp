@@ -22,6 +22,9 @@ class Channel {
   /// gives; the other operations work in place.
   virtual std::shared_ptr<Gathered> call(Call call, const Tensor& values, const Billing& billing) = 0;
 
+  /// See Group::as_sent().
+  virtual Tensor corrupt(const Tensor& values, const Tensor& /*origin*/) { return values; }
+
   /// See Group::weight().
   virtual double weight(const std::vector<int>& /*members*/, int /*node*/) const { return 1; }
 };

@@ -28,7 +28,9 @@ void require_float(const char* operation, const Tensor& values) {
   }
 }
 
-void weigh(const Tensor& values, double weight) {
+// `sent` may be the values themselves.
+void prepare(const Tensor& values, const Tensor& sent, double weight = 1) {
+  if (!sent.is_same(values)) values.copy_(sent);
   if (weight != 1) values.mul_(weight);
 }
 
@@ -48,25 +50,37 @@ int Group::index() const {
 
 double Group::weight(int node) const { return channel_->weight(members_, node); }
 
+// A lone node sends nothing, unless to the server.
+Tensor Group::as_sent(const Tensor& values, const Billing& billing) const {
+  return size() > 1 ? as_served(values, billing) : values;
+}
+
+Tensor Group::as_served(const Tensor& values, const Billing& billing) const {
+  const bool is_spared = billing.stays_intact || billing.bytes == 0 || !values.is_floating_point();
+  return is_spared ? values : channel_->corrupt(values, billing.origin);
+}
+
 void Group::sum(const Tensor& values, const Billing& billing) const {
   if (values.scalar_type() != at::kLong) require_float("sum, unless of int64,", values);
+  prepare(values, as_sent(values, billing));
   call_in_place(*channel_, call_for(Operation::sum, values, members_), values, billing);
 }
 
 void Group::mean(const Tensor& values, const Billing& billing) const {
   require_float("mean", values);
-  weigh(values, weight(self_));
+  prepare(values, as_sent(values, billing), weight(self_));
   call_in_place(*channel_, call_for(Operation::mean, values, members_), values, billing);
 }
 
 void Group::mean_via_master(const Tensor& values, const Billing& billing) const {
   require_float("mean_via_master", values);
-  weigh(values, weight(self_));
+  prepare(values, as_served(values, billing), weight(self_));
   call_in_place(*channel_, call_for(Operation::mean_via_master, values, members_), values, billing);
 }
 
 void Group::gather_via_master(const Tensor& values, const Billing& billing) const {
   require_float("gather_via_master", values);
+  prepare(values, as_served(values, billing));
   call_in_place(*channel_, call_for(Operation::gather_via_master, values, members_), values, billing);
 }
 
@@ -74,6 +88,7 @@ void Group::broadcast(const Tensor& values, int source, const Billing& billing) 
   if (!std::ranges::binary_search(members_, source)) {
     throw RunError("broadcast needs a source among nodes ", join(members_, ","), ", got ", source);
   }
+  if (source == self_) prepare(values, as_sent(values, billing));
   call_in_place(*channel_, call_for(Operation::broadcast, values, members_, source), values, billing);
 }
 
@@ -86,7 +101,8 @@ Tensor Group::gather_and_combine(const Tensor& values, const std::function<Tenso
   std::vector<int64_t> shape = values.sizes().vec();
   shape.insert(shape.begin(), size());
   const Call call = call_for(Operation::gather, values, members_);
-  const std::shared_ptr<Gathered> shared = channel_->call(call, values.contiguous().view(-1), billing);
+  const std::shared_ptr<Gathered> shared =
+      channel_->call(call, as_sent(values, billing).contiguous().view(-1), billing);
   if (!shared->combined.defined()) shared->combined = combine(shared->table.view(shape));
   // A member may change its result, so all but the last to go on get a copy.
   return shared.use_count() == 1 ? shared->combined : shared->combined.clone();

@@ -69,7 +69,7 @@ void AsyncNode::work(const Round& round, int64_t count, const std::function<void
     for (const StepRecord& record : node_.take_records()) store(record, place++);
   }
   progress_.fill_(place);
-  if (place == round.updates && !spec_->strategy.server->pace.quorum) form_message();
+  if (place == round.updates && !spec_->strategy.server->pace.quorum) form_message(round);
 }
 
 void AsyncNode::store(const StepRecord& record, int64_t place) {
@@ -84,10 +84,12 @@ void AsyncNode::store(const StepRecord& record, int64_t place) {
     std::ranges::copy(values, &row[series_column + columns_.starts.at(index)]);
 }
 
-void AsyncNode::form_message() {
+void AsyncNode::form_message(const Round& round) {
   const at::NoGradGuard no_grad;
+  const Key key = spec_->key("corrupt").fold(node_.id()).fold(round.first_update);
   node_.declared().channels.front().form_upload(message().params, start_.params,
-                                                spec_->strategy.server->sends_weights);
+                                                spec_->strategy.server->sends_weights,
+                                                spec_->corruption.tamper(round.client, key));
 }
 
 ModelState AsyncNode::fragment_of(const ModelState& whole, int fragment) const {
@@ -102,11 +104,12 @@ void AsyncNode::set_fragment(const ModelState& whole, int fragment, const ModelS
 }
 
 void AsyncNode::pull(const Event& event) {
-  seed_generators(*spec_, spec_->key("pull").fold(event.who).fold(event.fragment).fold(event.time_ns));
+  const Key key = spec_->key("pull").fold(event.who).fold(event.fragment).fold(event.time_ns);
+  seed_generators(*spec_, key);
   const ModelState packed = fragment_of(message(), event.fragment);
-  node_.declared().channels[event.fragment].form_upload(packed.params,
-                                                        fragment_of(start_, event.fragment).params,
-                                                        /*as_weights=*/true);
+  node_.declared().channels[event.fragment].form_upload(
+      packed.params, fragment_of(start_, event.fragment).params,
+      /*as_weights=*/true, spec_->corruption.tamper(event.who, key.fold("corrupt")));
   set_fragment(outbox_, event.fragment, packed);
 }
 

@@ -51,7 +51,7 @@ class AsyncNode {
  private:
   int64_t tokens(const Round& round) const;
   void store(const StepRecord& record, int64_t place);
-  void form_message();
+  void form_message(const Round& round);
   ModelState fragment_of(const ModelState& whole, int fragment) const;
   void set_fragment(const ModelState& whole, int fragment, const ModelState& packed) const;
 

@@ -3,6 +3,7 @@
 #include "data/batch_source.hpp"
 #include "launch/micro_batch.hpp"
 #include "models/model_runner.hpp"
+#include "spec/corruption.hpp"
 
 namespace skerry {
 
@@ -15,8 +16,8 @@ class BatchLoader {
     int64_t tokens = 0;
   };
 
-  BatchLoader(const BatchSource& source, int node, const ModelRunner& runner)
-      : source_(&source), node_(node), runner_(&runner) {}
+  BatchLoader(const BatchSource& source, int node, const ModelRunner& runner, const Corruption& corruption)
+      : source_(&source), node_(node), runner_(&runner), corruption_(&corruption) {}
 
   /// Loads the step's batch unless it is already here. The upload does not make the host wait.
   /// In a turn, the batch is its client's.
@@ -28,6 +29,8 @@ class BatchLoader {
     const Batch trained = is_too_small ? source_->load(*turn, step, micro_batch.least) : host;
     loaded_ = {runner_->upload(trained, micro_batch.size, micro_batch.least), host.size(),
                host.examples ? host.examples->tokens() : host.size() * source_->shape().tokens};
+    for (MicroBatches::Part& part : loaded_.micro_batches.parts)
+      part.batch.targets = corruption_->labels(turn ? turn->client : node_, part.batch.targets);
     step_ = step;
     return loaded_;
   }
@@ -36,6 +39,7 @@ class BatchLoader {
   const BatchSource* source_;
   int node_;
   const ModelRunner* runner_;
+  const Corruption* corruption_;
   int64_t step_ = 0;
   Loaded loaded_;
 };

@@ -141,8 +141,11 @@ void CohortFleet::end_step(const BeforeSync& before_sync) {
     LocalNode* node = own_node(seat);
     if (node == nullptr) continue;
     seed_generators(*spec_, spec_->stage_key(stage_, "upload", step_).fold(seat));
-    node->declared().channels.front().form_upload(node->replica().params(), context_.cohort_start,
-                                                  /*as_weights=*/false);
+    node->declared().channels.front().form_upload(
+        node->replica().params(), context_.cohort_start,
+        /*as_weights=*/false,
+        spec_->corruption.tamper(round_.seats[seat].client,
+                                 spec_->stage_key(stage_, "corrupt", step_).fold(seat)));
   }
   if (clients_.is_used()) world_->barrier();
   for (const int seat : reporters) {

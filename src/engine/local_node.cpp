@@ -17,7 +17,7 @@ LocalNode::LocalNode(int id, const Host& host, const ModelState& initial, StageC
       host_(host),
       replica_(host.spec.model.layouts(), initial, host.runner.device()),
       state_(host.runner.device()),
-      batches_(host.batches, id, host.runner),
+      batches_(host.batches, id, host.runner, host.spec.corruption),
       series_(host.spec.strategy.series),
       channel_(id, host.matcher, log_, replica_.state(), host.spec) {
   state_.sink = &series_;
@@ -51,7 +51,7 @@ std::vector<StepRecord> LocalNode::take_records() {
 }
 
 void LocalNode::rejoin() {
-  channel_.begin_stage(static_cast<int>(stages_.size()));
+  channel_.begin_stage(static_cast<int>(stages_.size()), step_);
   channel_.rejoin(host_.membership, state_);
 }
 
@@ -101,7 +101,7 @@ void LocalNode::run_stages(int first, int end) {
   const at::NoGradGuard no_grad;
   try {
     for (stage_ = first; stage_ < end; ++stage_) {
-      channel_.begin_stage(stage_);
+      channel_.begin_stage(stage_, step_);
       stages_[stage_]->step(*this);
     }
   } catch (const std::exception&) {

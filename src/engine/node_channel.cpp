@@ -18,9 +18,21 @@ Pattern pattern_of(Operation operation, const Billing& billing) {
 NodeChannel::NodeChannel(int node, CallMatcher* matcher, StepLog& log, ModelState model, const RunSpec& spec)
     : node_(node), matcher_(matcher), log_(&log), model_(std::move(model)), spec_(&spec) {}
 
-void NodeChannel::begin_stage(int stage) {
+void NodeChannel::begin_stage(int stage, int64_t step) {
   stage_ = stage;
+  step_ = step;
+  corrupted_ = 0;
   shared_buffers_with_.clear();
+}
+
+Tensor NodeChannel::corrupt(const Tensor& values, const Tensor& origin) {
+  if (!spec_->corruption.changes_messages_of(node_)) return values;
+  if (origin.defined() && origin.sizes() != values.sizes())
+    throw RunError("a message's origin must have its shape, ", values.sizes(), ", got ", origin.sizes());
+  const Tensor change = (origin.defined() ? values - origin : values.clone()).to(at::kFloat);
+  spec_->corruption.tamper(node_,
+                           spec_->stage_key(stage_, "corrupt", step_).fold(node_).fold(corrupted_++))(change);
+  return (origin.defined() ? change.add_(origin) : change).to(values.scalar_type());
 }
 
 std::shared_ptr<Gathered> NodeChannel::call(Call call, const Tensor& values, const Billing& billing) {

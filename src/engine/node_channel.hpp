@@ -19,8 +19,9 @@ class NodeChannel final : public Channel {
   /// them.
   NodeChannel(int node, CallMatcher* matcher, StepLog& log, ModelState model, const RunSpec& spec);
 
-  void begin_stage(int stage);
+  void begin_stage(int stage, int64_t step);
   std::shared_ptr<Gathered> call(Call call, const Tensor& values, const Billing& billing) override;
+  Tensor corrupt(const Tensor& values, const Tensor& origin) override;
   double weight(const std::vector<int>& members, int node) const override {
     return spec_->batches.weights().among(members, node);
   }
@@ -39,6 +40,8 @@ class NodeChannel final : public Channel {
   ModelState model_;
   const RunSpec* spec_;
   int stage_ = 0;
+  int64_t step_ = 0;
+  int64_t corrupted_ = 0;                           // messages in this stage
   std::set<std::vector<int>> shared_buffers_with_;  // in this stage
 };
 

@@ -100,7 +100,11 @@ Rate read_rate(const Section& section, const std::string& name, const char* fall
 }  // namespace
 
 FailureSettings::FailureSettings(Options& options)
-    : section(options.section("failures")), script(read_script(section)) {
+    : section(options.section("failures")),
+      script(read_script(section)),
+      corrupt(section.list(
+          "corrupt",
+          "nodes that misbehave, as in 2:sign-flip; the other ways are scale=10, noise=1, nan and labels")) {
   if (const fs::path path =
           section.input_path("trace", "a CSV file of instances that come and go: seconds,event,node");
       !path.empty()) {

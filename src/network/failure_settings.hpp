@@ -34,6 +34,7 @@ struct FailureSettings {
 
   Section section;
   std::vector<Absence> script;
+  std::vector<std::string> corrupt;  ///< for Corruption
   std::string trace_text;
   std::vector<SpotEvent> trace;
   Rate rate;

@@ -51,7 +51,9 @@ class PythonStage final : public Stage {
                        next.attr("source").cast<int>(),
                        {next.attr("bytes").cast<std::optional<int64_t>>(),
                         next.attr("as_gather").cast<bool>(), next.attr("overlap").cast<int64_t>(),
-                        next.attr("during_backward").cast<bool>(), requantiser_of(next.attr("requantise"))},
+                        next.attr("during_backward").cast<bool>(), requantiser_of(next.attr("requantise")),
+                        next.attr("origin").cast<std::optional<Tensor>>().value_or(Tensor()),
+                        next.attr("stays_intact").cast<bool>()},
                        next.attr("merger").cast<const Merger*>()};
       });
       if (!request) return;

@@ -42,6 +42,10 @@ void declare_conditions(const RunSpec& spec) {
                                                      spec.strategy.reads_regions(), spec.strategy.work});
   settings.failures.section.used_only_if(
       {"region-rate"}, {spec.network.regions() > 1, "network.regions", "names several regions"});
+  const bool may_send = spec.strategy.server ||
+                        (spec.nodes > 1 && !std::ranges::all_of(spec.strategy.stages, &StageSpec::is_silent));
+  settings.failures.section.used_only_if({"corrupt"}, {may_send || !spec.corruption.changes_messages(),
+                                                       "strategy.kind", "has the nodes send something"});
   declare_measurements(settings);
   if (settings.clients) declare_clients(spec);
   settings.run.section.used_only_if({"devices", "cuda-aware", "deterministic"},

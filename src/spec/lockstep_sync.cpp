@@ -63,6 +63,7 @@ LockstepSync::LockstepSync(Setup& setup, const AsyncRounds& rounds,
                            const NodeWeights& batches)
     : period_(setup.options(), rounds.every),
       gathers_(merge.needs_rows()),
+      has_corrupt_nodes_(setup.has_corrupt_nodes()),
       compressor_(setup, merge),
       anchor_(compressor_.is_on() ? setup.state("anchor", Scope::replicated, setup.initial_params())
                                   : Tensor()),
@@ -71,28 +72,34 @@ LockstepSync::LockstepSync(Setup& setup, const AsyncRounds& rounds,
                               LockstepMessages{period_, batches, compressor_.is_on(), rounds.sends_weights,
                                                compressor_.billing().bytes == 0},
                               merge);
+  if (has_corrupt_nodes_) setup.scratch({.held = 4 * setup.layout().size()});
   setup.forecast({.at = period_, .billing = compressor_.billing(), .via_master = true});
 }
 
 void LockstepSync::step(Node& node) {
   if (!period_.ends_at(node.step())) return;
-  measures_.record(node, measures_.wants_change() ? change_of(node) : Tensor());
+  measures_.record(node, measures_.wants_change() ? master_weights(node) - node.params() : Tensor());
   const Tensor& message = node.params();
-  if (compressor_.is_on()) compressor_.apply(message.neg_().add_(anchor_));
+  Billing billing = compressor_.billing();
+  if (compressor_.is_on()) {
+    compressor_.apply(message.neg_().add_(anchor_));
+  } else if (has_corrupt_nodes_) {
+    billing.origin = master_weights(node);
+  }
   if (gathers_) {
-    node.world().gather_via_master(message, compressor_.billing());
+    node.world().gather_via_master(message, billing);
   } else {
-    node.world().mean_via_master(message, compressor_.billing());
+    node.world().mean_via_master(message, billing);
   }
   if (compressor_.is_on()) anchor_.copy_(message);
 }
 
 // The master answers a measuring call with its weights.
-Tensor LockstepSync::change_of(Node& node) const {
-  if (compressor_.is_on()) return anchor_ - node.params();
-  const Tensor master = at::zeros_like(node.params());
+Tensor LockstepSync::master_weights(Node& node) const {
+  if (compressor_.is_on()) return anchor_;
+  Tensor master = at::zeros_like(node.params());
   node.world().mean_via_master(master, Billing::measuring());
-  return master.sub_(node.params());
+  return master;
 }
 
 }  // namespace skerry

@@ -19,10 +19,11 @@ class LockstepSync final : public Stage {
   void step(Node& node) override;
 
  private:
-  Tensor change_of(Node& node) const;
+  Tensor master_weights(Node& node) const;
 
   Period period_;
   bool gathers_;  // for the merge rule
+  bool has_corrupt_nodes_;
   Compressor compressor_;
   Tensor anchor_;  // each node's copy of the server's weights, which only a codec needs
   RoundMeasures measures_;

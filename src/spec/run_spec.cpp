@@ -178,6 +178,7 @@ RunSpec::RunSpec(const Config& config, int default_nodes)
               {step_flops, model.layout().size(), batches.weights(), nodes, example_tokens(),
                examples_per_step()},
               key("jitter")),
+      corruption(settings.failures, network, batches),
       membership(membership_after(first_step)),
       steps(count_steps(*this)),
       eval_examples(count_eval_examples(*this)),
@@ -226,6 +227,7 @@ StageContext RunSpec::stage_context(const Tensor& initial_params, at::Device mas
       settings.run.section, &model.layout(),           batches.shares(), length,
       initial_params,       NamedState(master_device), key("setup"),     model.module() != nullptr};
   context.first_step = first_step;
+  context.has_corrupt_nodes = corruption.changes_messages();
   context.replaces_nodes = settings.failures.replaces;
   context.trunk = settings.trunk ? &*settings.trunk : nullptr;
   context.inner_lr = settings.lr;

@@ -7,6 +7,7 @@
 #include "data/batch_source.hpp"
 #include "models/model_spec.hpp"
 #include "spec/branch.hpp"
+#include "spec/corruption.hpp"
 #include "spec/idle_options.hpp"
 #include "spec/inputs.hpp"
 #include "spec/protocols/protocol.hpp"
@@ -67,6 +68,7 @@ class RunSpec {
   const ModelSpec model;
   const double step_flops;  ///< of one node
   const Network network;
+  const Corruption corruption;
   const Membership membership;  ///< at the first step
   const int64_t steps;  ///< the last, unless it ends at a loss or a time; very many if nothing else ends it
   const int64_t eval_examples;

@@ -27,9 +27,11 @@ void ServerChannel::take_reply(const Tensor& weights, const Tensor& start) const
   start.add_(difference);
 }
 
-void ServerChannel::form_upload(const Tensor& weights, const Tensor& start, bool as_weights) const {
-  if (as_weights && !compressor_.is_on()) return;
+void ServerChannel::form_upload(const Tensor& weights, const Tensor& start, bool as_weights,
+                                const Corruption::Tamper& tamper) const {
+  if (as_weights && !compressor_.is_on() && !tamper) return;
   compressor_.apply(weights.neg_().add_(start));
+  if (tamper) tamper(weights);
   if (as_weights) weights.neg_().add_(start);
 }
 

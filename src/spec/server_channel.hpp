@@ -1,6 +1,7 @@
 #pragma once
 
 #include "skerry/codec.hpp"
+#include "spec/corruption.hpp"
 
 namespace skerry {
 
@@ -15,7 +16,8 @@ class ServerChannel {
 
   /// Turns a node's final weights into what the server decodes: their change from `start`, or with
   /// `as_weights` the final weights as far as that change tells them.
-  void form_upload(const Tensor& weights, const Tensor& start, bool as_weights) const;
+  void form_upload(const Tensor& weights, const Tensor& start, bool as_weights,
+                   const Corruption::Tamper& tamper) const;
 
   bool is_sparse() const { return compressor_.is_sparse(); }
   bool compresses_replies() const { return compressor_.reply_codec() != nullptr; }

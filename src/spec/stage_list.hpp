@@ -116,7 +116,8 @@ struct StageContext {
   int clients = 0;                          ///< 0 unless the nodes change their client from round to round
   std::optional<Period> lockstep_rounds{};  ///< their ends, once all stages are made
   RoundDefaults round_defaults{};
-  Tensor cohort_start{};        ///< the weights from which all of this rank's seats start their round
+  Tensor cohort_start{};  ///< the weights from which all of this rank's seats start their round
+  bool has_corrupt_nodes = false;
   bool replaces_nodes = false;  ///< in a failure
   NamedTensors blank_state{};   ///< the first values of what such a node does not fetch
   NamedTensors first_values{};  ///< of the state that a new client starts with; these broadcast to its shape

@@ -17,7 +17,8 @@ class StageWithMessage final : public Stage {
     stage_->step(node);
     if (!node.ends_round()) return;
     const Group world = node.world();
-    world.mean_via_master(message_.div_(world.weight(node.id())));  // which makes it a plain mean
+    message_.div_(world.weight(node.id()));  // which makes it a plain mean
+    world.mean_via_master(message_, {.stays_intact = true});
     reply_.copy_(message_);
   }
 

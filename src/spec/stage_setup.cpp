@@ -52,6 +52,7 @@ class StageSetup final : public Setup {
   ProtocolKind protocol() const override {
     return context_->server ? context_->server->protocol : ProtocolKind::lockstep;
   }
+  bool has_corrupt_nodes() const override { return context_->has_corrupt_nodes; }
   int64_t steps_for_now() const override { return context_->steps; }
   int64_t state_start() const override { return context_->state_starts[stage_]; }
   Key key(std::string_view purpose) const override { return context_->key.fold(prefix_).fold(purpose); }

@@ -13,9 +13,12 @@ namespace skerry {
 namespace {
 
 template <class... Parts>
-SharedError divergence(int64_t step, const Parts&... parts) {
+SharedError divergence(const RunSpec& spec, int64_t step, const Parts&... parts) {
   return SharedError(ExitCode::diverged, "the run diverged at step ", step, ": ", parts...,
-                     ". The metrics up to there are kept; try a lower optim.lr, or set optim.clip");
+                     ". The metrics up to there are kept; ",
+                     spec.corruption.changes_messages()
+                         ? "if failures.corrupt is the cause, try a merge rule such as diloco.merge = median"
+                         : "try a lower optim.lr, or set optim.clip");
 }
 
 }  // namespace
@@ -228,7 +231,7 @@ void Trainer::record_steps(const std::vector<StepEvent>& events) {
     if (forecast_check_) forecast_check_->add_step(event);
     for (const auto& [node, loss] : event.batch_losses()) {
       if (!std::isfinite(loss))
-        throw divergence(event.step, "the loss of node ", node, " is ", std::abs(loss));
+        throw divergence(spec_, event.step, "the loss of node ", node, " is ", std::abs(loss));
       loss_sum += loss;
       ++batches;
     }
@@ -292,7 +295,7 @@ bool Trainer::run_evaluation(Replicas& replicas) {
   const bool local_is_finite = !result->local || std::isfinite(result->local->loss);
   if (!std::isfinite(result->global.loss) || !local_is_finite) {
     require_finite_weights();
-    throw divergence(step(), "the validation loss of ",
+    throw divergence(spec_, step(), "the validation loss of ",
                      !local_is_finite          ? "node 0"
                      : spec_.traits.has_server ? "the server"
                                                : "the nodes' mean",
@@ -319,7 +322,7 @@ std::string Trainer::broken_weights() const {
 
 void Trainer::require_finite_weights() const {
   if (const std::string weights = broken_weights(); !weights.empty())
-    throw divergence(step(), weights, " are not finite");
+    throw divergence(spec_, step(), weights, " are not finite");
 }
 
 // Nothing is saved that a changed input, or state that no checkpoint holds, has had a part in.

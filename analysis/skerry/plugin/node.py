@@ -29,13 +29,15 @@ class Collective:
     overlap: int = 0  # steps until the result is needed
     during_backward: bool = False  # gradients, which are sent while the backward pass makes them
     requantise: Callable[[Tensor], Tensor | None] | None = None  # rounds a sum or mean for its way back
+    origin: Tensor | None = None  # of weights, so that a corrupt node changes only their difference from it
+    stays_intact: bool = False  # even a corrupt node sends these values as they are
     merger: Any = None
 
 
 class Group:
     """Some live nodes, which must all yield the same collective. All but gather work in place.
 
-    The keywords `bytes`, `as_gather`, `overlap`, `during_backward` and `requantise` are those of Collective.
+    Their keywords, such as `bytes` and `overlap`, are the fields of Collective.
     With `measuring=True`, a call costs nothing and is no sync.
     """
 

@@ -24,7 +24,7 @@ std::string schedule_checksum(const RunSpec& spec) {
   std::erase_if(options, [](const auto& option) {
     const std::string& key = option.first;
     return key == "network.matrix" || key == "network.collective" || key == "failures.trace" ||
-           is_price_key(key) ||
+           key == "failures.corrupt" || is_price_key(key) ||
            (!is_network_key(key) && !key.starts_with("failures.") && !key.starts_with("clients.") &&
             key != "run.seed" && key != "data.partition" && key != "data.shuffle");
   });

@@ -41,11 +41,11 @@ class Moment {
   void sync(Node& node) const {
     if (pieces_.empty() || !period_.ends_at(node.step())) return;
     if (is_in_place()) {
-      node.world().mean(pieces_.front());
+      node.world().mean(pieces_.front(), {.stays_intact = true});
       return;
     }
     const Tensor message = at::cat(pieces_).to(at::kFloat);
-    node.world().mean(message);
+    node.world().mean(message, {.stays_intact = true});
     at::_foreach_copy_(pieces_, message.split_with_sizes(sizes_));
   }
 
@@ -62,31 +62,25 @@ class Moment {
 // each at a period of its own. A codec gets each node's change of the weights since their last sync.
 class DesLoc final : public Stage {
  public:
-  explicit DesLoc(Setup& setup)
-      : period_(setup.options(), 32),
-        compressor_(setup),
-        anchor_(compressor_.is_on() ? setup.state("anchor", Scope::replicated, setup.initial_params())
-                                    : Tensor()) {
+  explicit DesLoc(Setup& setup) : period_(setup.options(), 32), message_(setup, Compressor(setup)) {
     setup.access({.writes_params = true});
     setup.replicate_optimizer_state();
-    setup.forecast({.at = period_, .billing = compressor_.billing()});
+    setup.forecast({.at = period_, .billing = message_.billing()});
     moments_.emplace_back(setup, "first", 3, period_);
     moments_.emplace_back(setup, "second", 6, period_);
   }
 
   void step(Node& node) override {
     if (period_.ends_at(node.step())) {
-      if (compressor_.is_on()) compressor_.apply(node.params().sub_(anchor_));
-      node.world().mean(node.params(), compressor_.billing());
-      if (compressor_.is_on()) anchor_.copy_(node.params().add_(anchor_));
+      node.world().mean(node.params(), message_.pack(node.params()));
+      message_.unpack(node.params());
     }
     for (const Moment& moment : moments_) moment.sync(node);
   }
 
  private:
   Period period_;
-  Compressor compressor_;
-  Tensor anchor_;
+  WeightMessage message_;
   std::vector<Moment> moments_;
 };
 

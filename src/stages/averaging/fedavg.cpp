@@ -18,30 +18,31 @@ class FedAvg final : public Stage {
                      "how nodes count in the mean: equally, or by their number of examples") == "data"),
         examples_(setup.examples()),
         islands_(setup.series("islands", SeriesType::integer, "each node's island")),
-        compressor_(setup),
-        anchor_(compressor_.is_on() ? setup.state("anchor", Scope::replicated, setup.initial_params())
-                                    : Tensor()) {
-    if (compressor_.is_on() && island_size_ < setup.nodes())
+        message_(setup, Compressor(setup)) {
+    if (message_.is_change() && island_size_ < setup.nodes())
       setup.options().refuse(
           "island-size",
           "must be all with a codec, which needs weights that sender and receiver both have "
           "from the last sync");
     setup.access({.writes_params = true});
-    setup.forecast({.at = period_, .billing = compressor_.billing(), .island_size = island_size_});
+    setup.forecast({.at = period_, .billing = message_.billing(), .island_size = island_size_});
   }
 
   void step(Node& node) override {
     if (!period_.ends_at(node.step())) return;
     const Island island = draw_island(node, island_size_);
     node.record(islands_, static_cast<double>(island.number));
-    if (compressor_.is_on()) compressor_.apply(node.params().sub_(anchor_));
+    Billing billing = message_.pack(node.params());
     if (by_data_) {
       double total = 0;
       for (const int member : island.group.members()) total += examples_[member];
-      node.params().mul_(examples_[node.id()] * island.group.size() / total / island.group.weight(node.id()));
+      const double factor =
+          examples_[node.id()] * island.group.size() / total / island.group.weight(node.id());
+      node.params().mul_(factor);
+      if (billing.origin.defined()) billing.origin = billing.origin * factor;
     }
-    island.group.mean(node.params(), compressor_.billing());
-    if (compressor_.is_on()) anchor_.copy_(node.params().add_(anchor_));
+    island.group.mean(node.params(), billing);
+    message_.unpack(node.params());
   }
 
  private:
@@ -50,8 +51,7 @@ class FedAvg final : public Stage {
   bool by_data_;
   std::vector<double> examples_;
   Series islands_;
-  Compressor compressor_;
-  Tensor anchor_;
+  WeightMessage message_;
 };
 
 const RegisterStage<FedAvg> fedavg_stage("fedavg",

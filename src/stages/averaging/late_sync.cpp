@@ -1,3 +1,4 @@
+#include "skerry/codec.hpp"
 #include "skerry/stage.hpp"
 
 namespace skerry {
@@ -12,17 +13,18 @@ int64_t read_late_step(const Setup& setup) {
 
 class LateSync final : public Stage {
  public:
-  explicit LateSync(Setup& setup) : at_(read_late_step(setup)) {
+  explicit LateSync(Setup& setup) : at_(read_late_step(setup)), message_(setup) {
     setup.access({.writes_params = true});
     setup.forecast({.at = Period::once(at_)});
   }
 
   void step(Node& node) override {
-    if (node.step() == at_) node.world().mean(node.params());
+    if (node.step() == at_) node.world().mean(node.params(), message_.pack(node.params()));
   }
 
  private:
   int64_t at_;
+  WeightMessage message_;
 };
 
 const RegisterStage<LateSync> late_sync_stage("late-sync", "averages the weights once");

@@ -84,6 +84,7 @@ class Sparta final : public Stage {
           setup.state("means", Scope::replicated, at::zeros({}).expand({in_flight, count}))};
       setup.state_depends_on({"every", "offset", "delay", "selector"});
     }
+    if (setup.has_corrupt_nodes()) shared_ = setup.state("shared", Scope::replicated, setup.initial_params());
     start_ = setup.state_start();
     setup.access({.writes_params = true});
     setup.scratch({.working = 16 * count, .held = 4 * count});
@@ -102,11 +103,14 @@ class Sparta final : public Stage {
     if (period_.ends_at(node.step())) {
       sent.indices = sets_->of(period_.syncs_before(node.step()), params.device());
       sent.values = params.index_select(0, sent.indices);
-      node.world().mean(sent.values, {.overlap = delay_});
+      node.world().mean(sent.values,
+                        {.overlap = delay_,
+                         .origin = shared_.defined() ? shared_.index_select(0, sent.indices) : Tensor()});
     }
     if (const int64_t sent_at = node.step() - delay_; period_.ends_at(sent_at) && sent_at > start_) {
       const Sparse due = delay_ == 0 ? sent : awaited(sent_at);
       params.index_copy_(0, due.indices, due.values);
+      if (shared_.defined()) shared_.index_copy_(0, due.indices, due.values);
     }
     if (delay_ > 0 && sent.values.defined()) {
       const Sparse room = awaited(node.step());
@@ -130,6 +134,7 @@ class Sparta final : public Stage {
   int64_t delay_;
   int64_t start_;   // nothing was sent up to this step
   Sparse awaited_;  // a row for each mean that can be on its way
+  Tensor shared_;   // each weight's last mean, from which a corrupt node measures its change
 };
 
 const RegisterStage<Sparta> sparta_stage("sparta", "averages a small, changing set of the weights");

@@ -61,8 +61,9 @@ Tensor merge(const Group& group, const Sparse& own, int64_t size, const Billing&
     return merged;
   };
   // One message, so that latency is paid once: the values' bits ride beside the indices.
-  return group.gather_and_combine(at::stack({own.indices, own.values.view(at::kInt).to(at::kLong)}), combine,
-                                  billing);
+  return group.gather_and_combine(
+      at::stack({own.indices, group.as_sent(own.values, billing).view(at::kInt).to(at::kLong)}), combine,
+      billing);
 }
 
 }  // namespace skerry

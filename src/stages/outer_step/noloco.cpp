@@ -42,11 +42,13 @@ class NoLoCo final : public Stage {
  private:
   // The members' slow weights differ, so each measures all changes from its own.
   Tensor merged_change(Node& node, const Group& group) const {
+    Billing billing = billing_;
+    billing.origin = slow_;
     Tensor rows = node.params().unsqueeze(0);
     if (billing_.as_gather) {
-      rows = group.gather(node.params(), billing_);
+      rows = group.gather(node.params(), billing);
     } else {
-      group.mean(node.params(), billing_);
+      group.mean(node.params(), billing);
     }
     if (!merger_.choice().rule) return node.params().sub_(slow_);
     std::vector<double> weights;

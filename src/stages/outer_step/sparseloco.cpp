@@ -160,8 +160,9 @@ class SparseLoCo final : public Stage {
     const Sparse sent = take_largest();
     if (merger_.choice().rule) {
       const Tensor change = at::zeros_like(master_);
-      chunking_.tiles.add_to(change, at::zeros_like(master_).index_copy_(0, sent.indices, sent.values), 1);
-      merger_.merge(node.world(), change, billing_);
+      const Tensor values = node.world().as_sent(sent.values);
+      chunking_.tiles.add_to(change, at::zeros_like(master_).index_copy_(0, sent.indices, values), 1);
+      merger_.merge(node.world(), change, {.bytes = billing_.bytes, .as_gather = true, .stays_intact = true});
       master_.sub_(change, rate_.for_step(node.step(), change));
     } else {
       const Tensor merged = merge(node.world(), sent, error_.numel(), billing_, {}, divisor_);
