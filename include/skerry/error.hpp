@@ -4,6 +4,7 @@
 #include <sstream>
 #include <stdexcept>
 #include <string>
+#include <string_view>
 
 namespace skerry {
 
@@ -13,6 +14,17 @@ std::string concat(const Parts&... parts) {
   std::ostringstream out;
   (out << ... << parts);
   return out.str();
+}
+
+template <class Items>
+std::string join(const Items& items, std::string_view separator = ", ") {
+  std::string text;
+  bool first = true;
+  for (const auto& item : items) {
+    text += concat(first ? "" : separator, item);
+    first = false;
+  }
+  return text;
 }
 
 enum class ExitCode : uint8_t { finished = 0, failed = 1, bad_input = 2, diverged = 3, stopped = 75 };

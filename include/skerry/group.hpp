@@ -41,6 +41,15 @@ struct Billing {
   static Billing measuring() { return {.bytes = 0}; }
 };
 
+/// For each of some nodes in turn, the nodes that it sends to.
+using Targets = std::vector<std::vector<int>>;
+
+/// What a node has got in an exchange.
+struct Received {
+  std::vector<int> senders;  ///< ascending
+  Tensor values;             ///< theirs, stacked along a new first dimension
+};
+
 /// Some nodes, as seen from one of them. Every member must make the same call in the same step and stage,
 /// on a tensor of the same size and type; anything else ends the run with a message that says who waits
 /// for what. A call returns when its result is there, and counts the tensor's size in comm/bytes unless it
@@ -83,6 +92,11 @@ class Group {
   /// once per node, and must leave its argument as it is.
   Tensor gather_and_combine(const Tensor& values, const std::function<Tensor(const Tensor&)>& combine,
                             const Billing& billing = {}) const;
+
+  /// Sends a tensor of any type to the members `targets`, and receives from all members that have named this
+  /// one. The messages travel side by side, and on the clock a node waits only for its own. A node that names
+  /// itself is ignored.
+  Received exchange(const Tensor& values, std::vector<int> targets, const Billing& billing = {}) const;
 
   /// What the others would get of these values: the values themselves, or a corrupt node's copy. All calls do
   /// this by themselves, so it is only for values that a stage packs into integers.

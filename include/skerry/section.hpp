@@ -46,6 +46,15 @@ struct FunctionName {
   std::string name;
 };
 
+/// One row of a table that a user has written.
+struct CsvRow {
+  std::string place;  ///< such as "links.csv:3"
+  std::vector<std::string> cells;
+
+  /// "" beyond the row's end.
+  std::string cell(size_t column) const { return column < cells.size() ? cells[column] : ""; }
+};
+
 /// What must hold for an option to do anything. A message reads "... has no effect unless <key> <state>".
 struct Condition {
   bool holds = true;
@@ -97,6 +106,12 @@ class Section {
 
   /// The same for FILE:FUNCTION.
   FunctionName input_function(const std::string& name, const std::string& help) const;
+
+  /// One of the words, of which the first is the default. Anything else names a CSV file, and this then gives
+  /// an empty word and the file's rows.
+  std::pair<std::string, std::vector<CsvRow>> choice_or_table(const std::string& name,
+                                                              const std::vector<std::string>& words,
+                                                              const std::string& help) const;
 
   /// A number, or nothing where the value is the word `absent` (such as "auto"), which is the default.
   std::optional<int64_t> integer_or(const std::string& name, const std::string& absent,

@@ -47,6 +47,9 @@ struct Forecast {
   std::vector<int> groups{};    ///< a label for each node, if those with equal labels sync among themselves
   bool leaves_weights = false;  ///< it carries other state, so it does not end a round
 
+  /// For a Group::exchange(): whom each of the live nodes sends to.
+  std::function<Targets(int64_t step, const std::vector<int>& live)> targets{};
+
   bool comes_at(int64_t step) const { return step <= last_step && at.ends_at(step); }
 };
 

@@ -4,6 +4,7 @@
 #include <cctype>
 #include <cmath>
 
+#include "base/csv.hpp"
 #include "base/file_sets.hpp"
 #include "base/files.hpp"
 #include "base/options.hpp"
@@ -247,6 +248,24 @@ std::vector<fs::path> Section::input_paths(const std::string& name, const std::s
 std::vector<fs::path> Section::input_files(const std::string& name, const std::string& help) const {
   const std::string text = declare(name, "paths", "", help);
   return text.empty() ? std::vector<fs::path>() : files_at(locate(name, text, true));
+}
+
+std::pair<std::string, std::vector<CsvRow>> Section::choice_or_table(const std::string& name,
+                                                                     const std::vector<std::string>& words,
+                                                                     const std::string& help) const {
+  const std::string text = declare(name, "text", words.front(), help);
+  if (const std::string word = keyword(without_comment(text)); std::ranges::count(words, word) > 0) {
+    resolve(name, word);
+    return {word, {}};
+  }
+  const Setting* given = options_->given(key(name));
+  std::error_code absent;
+  if (text.find_first_of("./") == std::string::npos &&
+      (text.empty() || !fs::exists(given->folder / text, absent)))
+    refuse(name,
+           concat("must be one of ", join(words), " or a file, got '", text, "'", suggestion(text, words)));
+  const fs::path path = locate(name, text, false);
+  return {"", parse_csv(read_file(path), path.string())};
 }
 
 FunctionName Section::input_function(const std::string& name, const std::string& help) const {

@@ -20,15 +20,4 @@ std::string keyword(std::string_view text);
 /// "; did you mean X?" for the candidate nearest to a mistyped word, or "" if none is near.
 std::string suggestion(std::string_view word, const std::vector<std::string>& candidates);
 
-template <class Items>
-std::string join(const Items& items, std::string_view separator = ", ") {
-  std::string text;
-  bool first = true;
-  for (const auto& item : items) {
-    text += concat(first ? "" : separator, item);
-    first = false;
-  }
-  return text;
-}
-
 }  // namespace skerry

@@ -8,7 +8,7 @@
 
 namespace skerry {
 
-enum class Operation : uint8_t { sum, mean, mean_via_master, broadcast, gather, gather_via_master };
+enum class Operation : uint8_t { sum, mean, mean_via_master, broadcast, gather, gather_via_master, exchange };
 
 /// A collective call without its data. Calls match when they are equal.
 struct Call {
@@ -36,10 +36,11 @@ struct Call {
 /// Nodes that are waiting in the same call.
 struct Waiters {
   Call call;
-  std::vector<int> nodes;        ///< ascending
-  std::vector<int64_t> bytes{};  ///< that each of them bills
+  std::vector<int> nodes;                   ///< ascending
+  std::vector<int64_t> bytes{};             ///< that each of them bills
+  std::vector<std::vector<int>> targets{};  ///< of each, in an exchange
 
-  static auto fields(auto& self) { return std::tie(self.call, self.nodes, self.bytes); }
+  static auto fields(auto& self) { return std::tie(self.call, self.nodes, self.bytes, self.targets); }
 };
 
 /// What one rank brings to an exchange of calls.

@@ -31,10 +31,11 @@ void CallMatcher::start(int node, const std::function<void()>& stages) {
 }
 
 CallMatcher::Reply CallMatcher::call(int node, Call call, const Tensor& values, int64_t bytes,
-                                     std::function<void(const Tensor&)> requantise) {
+                                     std::function<void(const Tensor&)> requantise,
+                                     std::vector<int> targets) {
   PendingCall& pending = calls_[node - first_node_];
   call.step = step_;
-  pending = {std::move(call), values, bytes, std::move(requantise)};
+  pending = {std::move(call), values, bytes, std::move(requantise), std::move(targets)};
   if (fibers_.empty()) {
     while (pending.call) run_exchange();
   } else {
@@ -70,6 +71,7 @@ Report CallMatcher::report() const {
     if (waiters == report.end()) waiters = report.insert(waiters, {*call, {}});
     waiters->nodes.push_back(first_node_ + i);
     waiters->bytes.push_back(calls_[i].bytes);
+    if (call->operation == Operation::exchange) waiters->targets.push_back(calls_[i].targets);
   }
   return report;
 }
@@ -92,11 +94,14 @@ bool CallMatcher::run_exchange() {
     throw SharedError(mismatch.code(), mismatch.what());  // all ranks drew the same conclusion
   }
 
-  // The ranks host the nodes in order, so each call's list comes out in the order of its members.
-  std::map<Call, std::vector<int64_t>> bytes;
+  // The ranks host the nodes in order, so each call's lists come out in the order of its members.
+  std::map<Call, Waiters> joined;
   for (const Report& report : reports) {
-    for (const Waiters& waiters : report)
-      std::ranges::copy(waiters.bytes, std::back_inserter(bytes[waiters.call]));
+    for (const Waiters& waiters : report) {
+      Waiters& all = joined[waiters.call];
+      std::ranges::copy(waiters.bytes, std::back_inserter(all.bytes));
+      std::ranges::copy(waiters.targets, std::back_inserter(all.targets));
+    }
   }
 
   std::vector<RankSet> rank_sets;
@@ -104,8 +109,13 @@ bool CallMatcher::run_exchange() {
   for (const Call& call : calls) rank_sets.push_back(ranks_of(call));
   communicators_->prepare(rank_sets);
   for (size_t i = 0; i < calls.size(); ++i) {
-    if (std::ranges::binary_search(rank_sets[i], world_->rank()))
-      run(calls[i], rank_sets[i], bytes.at(calls[i]));
+    if (!std::ranges::binary_search(rank_sets[i], world_->rank())) continue;
+    const Waiters& all = joined.at(calls[i]);
+    if (calls[i].operation == Operation::exchange) {
+      send_messages(calls[i], rank_sets[i], all);
+    } else {
+      run(calls[i], rank_sets[i], all.bytes);
+    }
   }
   if (deferred_error_) std::rethrow_exception(std::exchange(deferred_error_, nullptr));
   return !calls.empty();
@@ -138,7 +148,7 @@ void CallMatcher::run(const Call& call, const RankSet& ranks, const std::vector<
       if (is_here(call.source)) result = calls_[call.source - first_node_].values;
       transport_->broadcast(communicator, result, place_of(call.source, ranks));
       break;
-    case Operation::gather:
+    default:
       std::vector<int> part_counts(ranks.size());
       for (const int node : call.members) ++part_counts[place_of(node, ranks)];
       result = Transport::gather(communicator, parts, part_counts);
@@ -157,6 +167,34 @@ void CallMatcher::run(const Call& call, const RankSet& ranks, const std::vector<
 
 int CallMatcher::place_of(int node, const RankSet& ranks) const {
   return static_cast<int>(std::ranges::lower_bound(ranks, settings_.placement.rank_of(node)) - ranks.begin());
+}
+
+// All ranks take the messages in one order, so they cannot deadlock.
+void CallMatcher::send_messages(const Call& call, const RankSet& ranks, const Waiters& all) {
+  const bool is_free = call.count > 0 && std::ranges::max(all.bytes) == 0;
+  const auto pending = [&](int node) -> PendingCall& { return calls_[node - first_node_]; };
+  std::map<int, std::vector<int>> senders;
+  for (size_t i = 0; i < call.members.size(); ++i) {
+    for (const int target : all.targets[i]) senders[target].push_back(call.members[i]);
+  }
+  for (const int node : call.members) {
+    if (!is_here(node)) continue;
+    const Tensor table = pending(node).values.new_empty({std::ssize(senders[node]), call.count});
+    pending(node).reply = Reply{std::make_shared<Gathered>(Gathered{table, {}, senders[node]}), is_free};
+    pending(node).call.reset();
+  }
+  for (const auto& [to, froms] : senders) {
+    for (int64_t row = 0; row < std::ssize(froms); ++row) {
+      const int from = froms[row];
+      const Tensor inbox = is_here(to) ? pending(to).reply->gathered->table[row] : Tensor();
+      if (is_here(from) && is_here(to)) {
+        inbox.copy_(pending(from).values);
+      } else if (is_here(from) || is_here(to)) {
+        transport_->move(*communicators_->communicator(ranks), is_here(to) ? inbox : pending(from).values,
+                         place_of(from, ranks), place_of(to, ranks));
+      }
+    }
+  }
 }
 
 // The other ranks get no rows.

@@ -53,14 +53,14 @@ class CallMatcher {
   void meet();
 
   struct Reply {
-    std::shared_ptr<Gathered> gathered;  ///< null unless the call was a gather
+    std::shared_ptr<Gathered> gathered;  ///< null unless the call was a gather or an exchange
     bool is_free = false;                ///< no member billed any bytes
   };
 
   /// For the stages of `node`, which bills `bytes`: waits for the call to be run. The first member of a call
   /// that is requantised gives the function for that.
   Reply call(int node, Call call, const Tensor& values, int64_t bytes,
-             std::function<void(const Tensor&)> requantise = {});
+             std::function<void(const Tensor&)> requantise = {}, std::vector<int> targets = {});
 
  private:
   struct PendingCall {
@@ -68,11 +68,13 @@ class CallMatcher {
     Tensor values;
     int64_t bytes = 0;
     std::function<void(const Tensor&)> requantise{};
+    std::vector<int> targets{};
     std::optional<Reply> reply{};
   };
 
   bool run_exchange();
   void run(const Call& call, const std::vector<int>& ranks, const std::vector<int64_t>& bytes);
+  void send_messages(const Call& call, const std::vector<int>& ranks, const Waiters& all);
   void requantise(const Call& call, const Communicator* communicator, const Tensor& result, int first_place);
   void serve(const Call& call, const Communicator* communicator, const Tensor& mean,
              const std::vector<int64_t>& bytes, const Tensor& rows = {});

@@ -92,6 +92,20 @@ void Group::broadcast(const Tensor& values, int source, const Billing& billing) 
   call_in_place(*channel_, call_for(Operation::broadcast, values, members_, source), values, billing);
 }
 
+Received Group::exchange(const Tensor& values, std::vector<int> targets, const Billing& billing) const {
+  std::erase(targets, self_);
+  std::ranges::sort(targets);
+  if (!std::ranges::includes(members_, targets))
+    throw RunError("exchange needs targets among nodes ", join(members_, ","), ", and none twice; got ",
+                   join(targets, ","));
+  const std::shared_ptr<Gathered> got =
+      channel_->exchange(call_for(Operation::exchange, values, members_),
+                         as_sent(values, billing).contiguous().view(-1), targets, billing);
+  std::vector<int64_t> shape = values.sizes().vec();
+  shape.insert(shape.begin(), std::ssize(got->senders));
+  return {std::move(got->senders), got->table.view(shape)};
+}
+
 Tensor Group::gather(const Tensor& values, const Billing& billing) const {
   return gather_and_combine(values, [](const Tensor& table) { return table; }, billing);
 }

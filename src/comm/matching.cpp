@@ -18,7 +18,8 @@ std::string some_nodes(const std::vector<int>& nodes) {
 }
 
 std::string describe(const Call& call, const std::vector<std::string>& stage_names) {
-  constexpr std::array names{"sum", "mean", "mean_via_master", "broadcast", "gather", "gather_via_master"};
+  constexpr std::array names{"sum",     "mean", "mean_via_master", "broadcast", "gather", "gather_via_master",
+                             "exchange"};
   return concat(stage_names.at(call.stage), " ", names.at(static_cast<size_t>(call.operation)), "(",
                 call.count, call.type == "float" ? "" : " " + call.type,
                 call.operation == Operation::broadcast ? concat(" from ", call.source) : "",

@@ -64,17 +64,9 @@ void AsyncHost::average_buffers(int node, const ModelState& message) {
   sent_buffers_.counters[node].copy_(message.counters);
   has_sent_[node] = 1;
   const Tensor senders = upload(has_sent_.nonzero().view(-1), model_.params.device());
-  const auto count = static_cast<int>(senders.numel());
-  const ModelState terms = buffer_terms({{},
-                                         sent_buffers_.statistics.index_select(0, senders),
-                                         sent_buffers_.counters.index_select(0, senders)},
-                                        count);
   model_.statistics.copy_(message.statistics);  // for the entries that are not finite
-  set_buffers_to_mean(model_,
-                      {{},
-                       terms.statistics.sum(0),
-                       terms.counters.view({2, count, message.counters.numel()}).sum(1).view(-1)},
-                      count);
+  set_buffers_to_mean_of_rows(model_, sent_buffers_.statistics.index_select(0, senders),
+                              sent_buffers_.counters.index_select(0, senders));
 }
 
 void AsyncHost::receive(const Event& event, const ModelState& message) {

@@ -13,6 +13,12 @@ Pattern pattern_of(Operation operation, const Billing& billing) {
   return gathers || billing.as_gather ? Pattern::all_gather : Pattern::all_reduce;
 }
 
+int64_t billed_bytes(const Tensor& values, const Billing& billing) {
+  if (billing.bytes.value_or(0) < 0 || billing.overlap < 0)
+    throw RunError("a billing's bytes and overlap must be at least 0");
+  return billing.bytes.value_or(values.nbytes());
+}
+
 }  // namespace
 
 NodeChannel::NodeChannel(int node, CallMatcher* matcher, StepLog& log, ModelState model, const RunSpec& spec)
@@ -36,10 +42,8 @@ Tensor NodeChannel::corrupt(const Tensor& values, const Tensor& origin) {
 }
 
 std::shared_ptr<Gathered> NodeChannel::call(Call call, const Tensor& values, const Billing& billing) {
-  if (billing.bytes.value_or(0) < 0 || billing.overlap < 0)
-    throw RunError("a billing's bytes and overlap must be at least 0");
   call.stage = stage_;
-  int64_t bytes = billing.bytes.value_or(values.nbytes());
+  int64_t bytes = billed_bytes(values, billing);
   const Pattern pattern = pattern_of(call.operation, billing);
   call.is_requantised = billing.requantise && pattern == Pattern::all_reduce && call.members.size() > 1;
   // Other nodes and servers run during the call, so the generators are put back to where this node left them.
@@ -53,15 +57,60 @@ std::shared_ptr<Gathered> NodeChannel::call(Call call, const Tensor& values, con
     };
   }
   CallMatcher::Reply reply = matcher_->call(node_, call, values, bytes, requantise);
-  const auto buffer_bytes = static_cast<int64_t>(model_.statistics.nbytes() + model_.counters.nbytes());
-  if (!reply.is_free && buffer_bytes > 0 && call.members.size() > 1 &&
-      shared_buffers_with_.insert(call.members).second) {
+  if (const int64_t buffer_bytes = buffers_due(call, reply); buffer_bytes > 0) {
     share_buffers(call.members);
     bytes += buffer_bytes;
   }
   if (!reply.is_free) bill(call, pattern, bytes, billing);
   restore_generators();
   return std::move(reply.gathered);
+}
+
+std::shared_ptr<Gathered> NodeChannel::exchange(Call call, const Tensor& values,
+                                                const std::vector<int>& targets, const Billing& billing) {
+  if (billing.during_backward || billing.requantise)
+    throw RunError(
+        "an exchange is neither requantised nor sent during the backward pass; leave those out of its "
+        "billing");
+  call.stage = stage_;
+  const int64_t bytes = billed_bytes(values, billing);
+  const auto restore_generators = save_generators(*spec_);
+  CallMatcher::Reply reply = matcher_->call(node_, call, values, bytes, {}, targets);
+  const int64_t buffer_bytes = buffers_due(call, reply);
+  if (buffer_bytes > 0) exchange_buffers(call.members, targets);
+  if (!reply.is_free)
+    log_->bill(node_, {.stage = stage_,
+                       .pattern = Pattern::exchange,
+                       .overlap = billing.overlap,
+                       .leader = call.members.front(),
+                       .members = call.members,
+                       .bytes = {bytes + buffer_bytes},
+                       .targets = {targets}});
+  restore_generators();
+  return std::move(reply.gathered);
+}
+
+// The bytes of the buffers, if they ride along with this call.
+int64_t NodeChannel::buffers_due(const Call& call, const CallMatcher::Reply& reply) {
+  const auto bytes = static_cast<int64_t>(model_.statistics.nbytes() + model_.counters.nbytes());
+  return !reply.is_free && bytes > 0 && call.members.size() > 1 &&
+                 shared_buffers_with_.insert(call.members).second
+             ? bytes
+             : 0;
+}
+
+// They take the same edges as the message.
+void NodeChannel::exchange_buffers(const std::vector<int>& members, const std::vector<int>& targets) {
+  const auto with_received = [&](const Tensor& flat) {
+    const Call call{.stage = stage_,
+                    .operation = Operation::exchange,
+                    .type = "buffers",
+                    .count = flat.numel(),
+                    .members = members};
+    return at::cat({flat.unsqueeze(0), matcher_->call(node_, call, flat, 0, {}, targets).gathered->table});
+  };
+  const Tensor statistics = with_received(model_.statistics);
+  set_buffers_to_mean_of_rows(model_, statistics, with_received(model_.counters));
 }
 
 void NodeChannel::share_buffers(const std::vector<int>& members) {

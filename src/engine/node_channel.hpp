@@ -21,6 +21,8 @@ class NodeChannel final : public Channel {
 
   void begin_stage(int stage, int64_t step);
   std::shared_ptr<Gathered> call(Call call, const Tensor& values, const Billing& billing) override;
+  std::shared_ptr<Gathered> exchange(Call call, const Tensor& values, const std::vector<int>& targets,
+                                     const Billing& billing) override;
   Tensor corrupt(const Tensor& values, const Tensor& origin) override;
   double weight(const std::vector<int>& members, int node) const override {
     return spec_->batches.weights().among(members, node);
@@ -31,7 +33,9 @@ class NodeChannel final : public Channel {
   void rejoin(const Membership& membership, const NodeState& state);
 
  private:
+  int64_t buffers_due(const Call& call, const CallMatcher::Reply& reply);
   void share_buffers(const std::vector<int>& members);
+  void exchange_buffers(const std::vector<int>& members, const std::vector<int>& targets);
   void bill(const Call& call, Pattern pattern, int64_t bytes, const Billing& billing);
 
   int node_;

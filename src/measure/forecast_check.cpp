@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 #include <set>
 
 #include "base/units.hpp"
@@ -12,10 +11,10 @@ namespace skerry {
 namespace {
 
 // All that decides a transfer's time, apart from its size.
-using Shape = std::tuple<Pattern, int64_t, bool, std::vector<int>>;
+using Shape = std::tuple<Pattern, int64_t, bool, std::vector<int>, Targets>;
 
 Shape shape_of(const Transfer& transfer) {
-  return {transfer.pattern, transfer.overlap, transfer.during_backward, transfer.members};
+  return {transfer.pattern, transfer.overlap, transfer.during_backward, transfer.members, transfer.targets};
 }
 
 }  // namespace
@@ -33,13 +32,13 @@ void ForecastCheck::add_step(const StepEvent& event) {
     std::multiset<Shape> expected;
     for (const Transfer& transfer : announced) {
       expected.insert(shape_of(transfer));
-      tally.announced_bytes += static_cast<double>(transfer.bytes.front() * std::ssize(transfer.members));
+      tally.announced_bytes += transfer.total_bytes();
     }
     std::multiset<Shape> made;
     for (const Transfer& transfer : event.transfers) {
       if (transfer.stage != stage) continue;
       made.insert(shape_of(transfer));
-      tally.sent_bytes += static_cast<double>(std::reduce(transfer.bytes.begin(), transfer.bytes.end()));
+      tally.sent_bytes += transfer.total_bytes();
     }
     if (made != expected && tally.first_other_step == 0) tally.first_other_step = event.step;
   }

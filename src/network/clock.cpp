@@ -1,12 +1,22 @@
 #include "network/clock.hpp"
 
 #include <algorithm>
+#include <numeric>
 
 namespace skerry {
 
 void Clock::NodeClock::wait_for(const Flight& flight) {
   spent.waiting_ns += std::max<int64_t>(0, flight.start_ns - spent.now_ns());
   spent.communicating_ns += std::max<int64_t>(0, flight.end_ns - spent.now_ns());
+}
+
+void Clock::NodeClock::take_part(const Flight& flight, int64_t step) {
+  link_free_ns = std::max(link_free_ns, flight.end_ns);
+  if (flight.due_step == step) {
+    wait_for(flight);
+  } else {
+    flights.push_back(flight);
+  }
 }
 
 void Clock::continue_from(const Clock& trunk, bool keeps_nodes) {
@@ -82,13 +92,47 @@ void Clock::occupy(const SharedLinks::Sending& sending) {
   const Transfer& transfer = *sending.transfer;
   sending.course->add_to(traffic_, *network_, transfer.members);
   const Flight flight{steps_ + transfer.overlap, ready_ns(transfer), sending.end_ns};
-  for (const int node : transfer.members) {
-    nodes_[node].link_free_ns = flight.end_ns;
-    if (transfer.overlap == 0) {
-      nodes_[node].wait_for(flight);
-    } else {
-      nodes_[node].flights.push_back(flight);
+  for (const int node : transfer.members) nodes_[node].take_part(flight, steps_);
+}
+
+// A message sets out when its sender is ready, and its receiver's link has done with the earlier calls. No
+// node waits for a message that is not its own.
+void Clock::exchange(const std::vector<const Transfer*>& transfers) {
+  std::vector<int> received(nodes_.size());
+  for (const Transfer* transfer : transfers) {
+    for (const std::vector<int>& targets : transfer->targets) {
+      for (const int to : targets) ++received[to];
     }
+  }
+  std::vector<SharedLinks::Sending> sendings;
+  std::vector<std::pair<int, int>> ends;
+  for (const Transfer* transfer : transfers) {
+    for (size_t i = 0; i < transfer->members.size(); ++i) {
+      const int from = transfer->members[i];
+      for (const int to : transfer->targets[i]) {
+        const auto course = courses_->of(
+            {from, to, transfer->bytes[i], static_cast<int>(transfer->targets[i].size()), received[to]},
+            transfer->stage);
+        const int64_t start =
+            std::max({nodes_[from].spent.now_ns(), nodes_[from].link_free_ns, nodes_[to].link_free_ns});
+        countable_ns(static_cast<double>(start));
+        sendings.push_back({transfer, course, start, start + countable_ns(course->seconds() * 1e9)});
+        ends.emplace_back(from, to);
+      }
+    }
+  }
+  shared_links_.contend(*network_, sendings);
+
+  std::vector<size_t> order(sendings.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, {}, [&](size_t i) { return sendings[i].start_ns; });
+  std::vector<int> pair(2);
+  for (const size_t i : order) {
+    const SharedLinks::Sending& sending = sendings[i];
+    pair = {ends[i].first, ends[i].second};
+    sending.course->add_to(traffic_, *network_, pair);
+    for (const int node : pair)
+      nodes_[node].take_part({steps_ + sending.transfer->overlap, sending.start_ns, sending.end_ns}, steps_);
   }
 }
 
@@ -102,7 +146,7 @@ void Clock::send(const std::vector<Transfer>& transfers, bool fetches) {
   for (const Transfer& transfer : transfers) {
     if ((transfer.pattern == Pattern::fetch) != fetches) continue;
     if (!may_contend) {
-      occupy(schedule(transfer));
+      transfer.pattern == Pattern::exchange ? exchange({&transfer}) : occupy(schedule(transfer));
       continue;
     }
     size_t wave = 0;
@@ -113,10 +157,15 @@ void Clock::send(const std::vector<Transfer>& transfers, bool fetches) {
   }
   for (const auto& wave : waves) {
     std::vector<SharedLinks::Sending> sendings;
-    sendings.reserve(wave.size());
-    for (const auto& [leader, transfer] : wave) sendings.push_back(schedule(*transfer));
+    std::vector<const Transfer*> exchanges;
+    for (const auto& [leader, transfer] : wave) {
+      transfer->pattern == Pattern::exchange ? exchanges.push_back(transfer)
+                                             : sendings.push_back(schedule(*transfer));
+    }
+    if (!exchanges.empty()) exchange(exchanges);
     // A transfer of all nodes has the links to itself, since it follows every earlier one.
-    if (sendings.front().transfer->members.size() < nodes_.size()) shared_links_.contend(*network_, sendings);
+    if (!sendings.empty() && sendings.front().transfer->members.size() < nodes_.size())
+      shared_links_.contend(*network_, sendings);
     for (const SharedLinks::Sending& sending : sendings) occupy(sending);
   }
 }

@@ -66,11 +66,13 @@ class Clock {
     std::vector<Flight> flights;
 
     void wait_for(const Flight& flight);
+    void take_part(const Flight& flight, int64_t step);
   };
 
   int64_t ready_ns(const Transfer& transfer) const;
   SharedLinks::Sending schedule(const Transfer& transfer) const;
   void send(const std::vector<Transfer>& transfers, bool fetches);
+  void exchange(const std::vector<const Transfer*>& transfers);
   void hold_up(const Hold& hold);
   void occupy(const SharedLinks::Sending& sending);
 

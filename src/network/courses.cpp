@@ -38,6 +38,30 @@ std::shared_ptr<const Course> Courses::of(const Transfer& transfer) {
   return kept_[key] = std::make_shared<const Course>(std::move(course));
 }
 
+std::shared_ptr<const Course> Courses::of(const Message& message, int stage) {
+  constexpr size_t most_kept = 20'000;
+  const int from = network_->region_of(message.from);
+  const int to = network_->region_of(message.to);
+  if (messages_.size() > most_kept) messages_.clear();
+  std::shared_ptr<const Course>& kept =
+      messages_[{stage, from, to, message.bytes, message.sent, message.received}];
+  if (kept) return kept;
+
+  Route route = network_->route(from, to);
+  route.bits_per_s = std::min({route.bits_per_s, network_->host_link(from).out / message.sent,
+                               network_->host_link(to).in / message.received});
+  const Stack& stack = network_->stack();
+  const double bits = network_->bits(message.bytes);
+  const double seconds = route.latency_s + stack.restart_s(route, bits) + bits / route.bits_per_s;
+  Course course{{{seconds}}, {bits / 8, 0}, {0, bits / 8}, {{{from, to}, bits / 8}}, route.latency_s};
+  if (!route.links.empty()) course.phases.front().shared.push_back({route, bits});
+  const double software_s =
+      stack.software_s(2, 2 * route.latency_s, std::max(message.sent, message.received) * bits / 8, seconds) +
+      (stage < std::ssize(work_) ? stack.work_s(work_[stage], bits / 8) : 0);
+  if (software_s > 0) course.phases.push_back({software_s});
+  return kept = std::make_shared<const Course>(std::move(course));
+}
+
 Course Courses::to_server_and_back(const Transfer& transfer) const {
   const int region = network_->region_of(transfer.leader);
   const int server = network_->region_of_server(global_server);

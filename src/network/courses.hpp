@@ -20,6 +20,17 @@ class Courses {
 
   std::shared_ptr<const Course> of(const Transfer& transfer);
 
+  /// One message of an exchange, laid for the members {from, to}. It gets an equal part of its sender's link
+  /// with that node's other messages, and likewise of its receiver's.
+  struct Message {
+    int from;
+    int to;
+    int64_t bytes;
+    int sent;      ///< by `from` in all
+    int received;  ///< by `to` in all
+  };
+  std::shared_ptr<const Course> of(const Message& message, int stage);
+
  private:
   Course to_server_and_back(const Transfer& transfer) const;
   Course fastest(const Transfer& transfer);
@@ -29,6 +40,7 @@ class Courses {
   std::map<std::tuple<int, Pattern, int, std::vector<int>, std::vector<int64_t>>,
            std::shared_ptr<const Course>, std::less<>>
       kept_;
+  std::map<std::tuple<int, int, int, int64_t, int, int>, std::shared_ptr<const Course>> messages_;
   size_t kept_members_ = 0;
   std::map<std::vector<int>, std::vector<std::vector<int>>> tours_;  // by the regions that they visit
 };

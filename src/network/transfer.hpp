@@ -14,6 +14,7 @@ enum class Pattern : uint8_t {
   broadcast = 2,
   fetch = 3,       ///< a broadcast to rejoining nodes, which comes before the step's computing
   round_trip = 4,  ///< from one node to the server and back
+  exchange = 5,    ///< each member sends to targets of its own
 };
 
 /// The node that holds the master of a lockstep strategy, and so reaches it for free.
@@ -27,17 +28,24 @@ std::optional<Pattern> billed_pattern(Pattern usual, const std::vector<int>& mem
 struct Transfer {
   int stage = 0;
   Pattern pattern = Pattern::all_reduce;
-  int64_t overlap = 0;           ///< steps until the result is needed
-  int leader = 0;                ///< the source of a broadcast, or else the first member
-  std::vector<int> members;      ///< ascending
-  std::vector<int64_t> bytes;    ///< that each member gives
-  bool during_backward = false;  ///< see Billing::during_backward
+  int64_t overlap = 0;                      ///< steps until the result is needed
+  int leader = 0;                           ///< the source of a broadcast, or else the first member
+  std::vector<int> members;                 ///< ascending
+  std::vector<int64_t> bytes;               ///< that each member gives
+  bool during_backward = false;             ///< see Billing::during_backward
+  std::vector<std::vector<int>> targets{};  ///< of each member, in an exchange
+
+  /// What all members give together. A forecast has one size for all of them.
+  double total_bytes() const;
 
   static auto fields(auto& self) {
     return std::tie(self.stage, self.pattern, self.overlap, self.leader, self.members, self.bytes,
-                    self.during_backward);
+                    self.during_backward, self.targets);
   }
 };
+
+/// Adds an exchange, with only those members that send or receive, unless there are none.
+void add_exchange(const Transfer& exchange, std::vector<Transfer>& transfers);
 
 /// The earliest stage that made one of these transfers. A fetch is no sync.
 std::optional<int> first_sync(const std::vector<Transfer>& transfers);

@@ -20,6 +20,13 @@ Range range_of(std::optional<double> low, std::optional<double> high) {
   return {low.value_or(Range{}.low), high.value_or(Range{}.high)};
 }
 
+decltype(Forecast::targets) targets_of(const py::object& function) {
+  if (function.is_none()) return {};
+  return [held = hold(function)](int64_t step, const std::vector<int>& live) {
+    return in_python(ExitCode::bad_input, [&] { return (*held)(step, live).cast<Targets>(); });
+  };
+}
+
 class PythonServer final : public Server {
  public:
   PythonServer(Setup& setup, const py::object& make) : receive_(hold(make(&setup))) {}
@@ -157,13 +164,14 @@ void bind_setup(py::module_& module) {
       .def("forecast",
            [](Setup& setup, int64_t every, int64_t offset, std::optional<int64_t> bytes, bool as_gather,
               int64_t overlap, std::optional<int64_t> island_size, bool via_master, bool during_backward,
-              const std::vector<int>& groups, bool leaves_weights) {
+              const std::vector<int>& groups, bool leaves_weights, const py::object& targets) {
              setup.forecast({.at = Period(std::max<int64_t>(every, 1), offset),
                              .billing = {bytes, as_gather, overlap, during_backward},
                              .island_size = island_size,
                              .via_master = via_master,
                              .groups = groups,
-                             .leaves_weights = leaves_weights});
+                             .leaves_weights = leaves_weights,
+                             .targets = targets_of(targets)});
            })
       .def("slots", [](const Setup& setup) { return python_slots(setup.layout()); });
 }

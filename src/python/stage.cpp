@@ -11,6 +11,7 @@ struct Request {
   Tensor values;
   int source;
   Billing billing;
+  std::vector<int> targets;
   const Merger* merger;  // the stage holds it
 };
 
@@ -21,15 +22,18 @@ std::function<void(const Tensor&)> requantiser_of(const py::object& function) {
   };
 }
 
-Tensor serve(const Request& request, Node& node) {
+// Only an exchange has senders.
+Received serve(const Request& request, Node& node) {
   const Group group = node.group(request.members);
-  if (request.operation == "gather") return group.gather(request.values, request.billing);
+  if (request.operation == "gather") return {{}, group.gather(request.values, request.billing)};
+  if (request.operation == "exchange")
+    return group.exchange(request.values, request.targets, request.billing);
   if (request.operation == "merge") request.merger->merge(group, request.values, request.billing);
   if (request.operation == "sum") group.sum(request.values, request.billing);
   if (request.operation == "mean") group.mean(request.values, request.billing);
   if (request.operation == "mean_via_master") group.mean_via_master(request.values, request.billing);
   if (request.operation == "broadcast") group.broadcast(request.values, request.source, request.billing);
-  return request.values;
+  return {{}, request.values};
 }
 
 // The step is a generator that yields its collectives. They are made here, between two of its turns, so no
@@ -41,9 +45,10 @@ class PythonStage final : public Stage {
   void step(Node& node) override {
     const Held turns =
         in_python(ExitCode::failed, [&] { return hold(bridge_module().attr("StageTurns")(*stage_, &node)); });
-    for (Tensor result;;) {
+    for (Received result;;) {
       const auto request = in_python(ExitCode::failed, [&]() -> std::optional<Request> {
-        const py::object next = turns->attr("resume")(result.defined() ? py::cast(result) : py::none());
+        const py::object next = turns->attr("resume")(
+            result.values.defined() ? py::cast(result.values) : py::none(), result.senders);
         if (next.is_none()) return std::nullopt;
         return Request{next.attr("operation").cast<std::string>(),
                        next.attr("members").cast<std::vector<int>>(),
@@ -54,6 +59,7 @@ class PythonStage final : public Stage {
                         next.attr("during_backward").cast<bool>(), requantiser_of(next.attr("requantise")),
                         next.attr("origin").cast<std::optional<Tensor>>().value_or(Tensor()),
                         next.attr("stays_intact").cast<bool>()},
+                       next.attr("to").cast<std::vector<int>>(),
                        next.attr("merger").cast<const Merger*>()};
       });
       if (!request) return;

@@ -46,6 +46,14 @@ void set_buffers_to_mean(const ModelState& state, const ModelState& sums, int co
                        sums.counters.narrow(0, size, size).div(count, "floor"));
 }
 
+void set_buffers_to_mean_of_rows(const ModelState& state, const Tensor& statistics, const Tensor& counters) {
+  const auto count = static_cast<int>(statistics.size(0));
+  const ModelState terms = buffer_terms({{}, statistics, counters}, count);
+  set_buffers_to_mean(
+      state, {{}, terms.statistics.sum(0), terms.counters.view({2, count, counters.size(1)}).sum(1).view(-1)},
+      count);
+}
+
 void average_buffers(const ModelState& state, int count, double weight,
                      const std::function<void(const Tensor&)>& sum) {
   const ModelState terms = buffer_terms(state, count, weight);

@@ -69,6 +69,9 @@ void set_buffers_to_mean(const ModelState& state, const ModelState& sums, int co
 void average_buffers(const ModelState& state, int count, double weight,
                      const std::function<void(const Tensor&)>& sum);
 
+/// Sets a node's buffers to the mean of several nodes', which are the rows of these.
+void set_buffers_to_mean_of_rows(const ModelState& state, const Tensor& statistics, const Tensor& counters);
+
 /// One node's model: flat buffers, and autograd leaves that are views into them.
 class Replica {
  public:

@@ -20,6 +20,10 @@ struct Direct final : Channel {
   std::shared_ptr<Gathered> call(Call call, const Tensor& values, const Billing& /*billing*/) override {
     return matcher->call(node, std::move(call), values, 0).gathered;
   }
+  std::shared_ptr<Gathered> exchange(Call call, const Tensor& values, const std::vector<int>& targets,
+                                     const Billing& /*billing*/) override {
+    return matcher->call(node, std::move(call), values, 0, {}, targets).gathered;
+  }
 
   CallMatcher* matcher;
   int node;
@@ -51,6 +55,27 @@ void on_each_rank_count(const std::function<void(const World&)>& check) {
   for (int ranks = 1; ranks <= world.size(); ++ranks) {
     world.on_first(ranks, [&](const World& part) { check(part); });
   }
+}
+
+TEST(Exchange, BringsEachNodeWhatItsSendersGaveOnAnyGraph) {
+  constexpr int nodes = 7;
+  const auto has_edge = [](int from, int to, int64_t step) {
+    return from != to && Key(step).fold(from).uniform(to) < 0.1 * static_cast<double>(step - 1);
+  };
+  on_each_rank_count([&](const World& world) {
+    run(world, nodes, /*steps=*/11, /*exact=*/false, [&](int node, int64_t step, const auto& group_of) {
+      std::vector<int> targets;
+      std::vector<int> senders;
+      for (int other = 0; other < nodes; ++other) {
+        if (has_edge(node, other, step)) targets.push_back(other);
+        if (has_edge(other, node, step)) senders.push_back(other);
+      }
+      const Received got =
+          group_of({0, 1, 2, 3, 4, 5, 6}).exchange(at::full({2, 3}, node, at::kInt), targets);
+      EXPECT_EQ(got.senders, senders);
+      EXPECT_TRUE(at::equal(got.values, at::tensor(senders, at::kInt).view({-1, 1, 1}).expand({-1, 2, 3})));
+    });
+  });
 }
 
 std::vector<int> island_of(int node, int nodes, int size, int64_t step) {

@@ -2,12 +2,12 @@
 
 import inspect
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 from _skerry import Refusal
 from torch import Tensor
 
-from skerry.plugin import Collective, Node
+from skerry.plugin import Collective, Node, Received
 
 
 class StageTurns:
@@ -15,15 +15,19 @@ class StageTurns:
 
     def __init__(self, stage: Any, node: Any) -> None:
         self.asked: list[Collective] = []
+        self.is_exchange = False
         self.turns = stage.step(Node(node, self.asked))
 
-    def resume(self, result: Tensor | None) -> Collective | None:
+    def resume(self, result: Tensor | None, senders: list[int]) -> Collective | None:
         try:
             if inspect.isgenerator(self.turns):
-                wanted = self.turns.send(result)
+                wanted = self.turns.send(
+                    Received(senders, cast(Tensor, result)) if self.is_exchange else result
+                )
                 if not any(wanted is collective for collective in self.asked):
                     raise Refusal(f"a step may yield only a new collective of a group; got {wanted!r:.80}")
                 self.asked.remove(wanted)
+                self.is_exchange = wanted.operation == "exchange"
                 return wanted  # type: ignore[no-any-return]
         except StopIteration:
             pass

@@ -11,7 +11,7 @@ Outside the program this imports all the same, for help() and editors, and the d
 
 from skerry.plugin.arrivals import Arrival, Contribution
 from skerry.plugin.merging import Changes, Merger
-from skerry.plugin.node import Collective, Group, Node
+from skerry.plugin.node import Collective, Group, Node, Received
 from skerry.plugin.options import Options
 from skerry.plugin.registry import codec, merge_rule, optimizer, server, stage
 from skerry.plugin.series import ModelSeries, Series, model_series
@@ -32,6 +32,7 @@ __all__ = [
     "Options",
     "OuterRate",
     "Part",
+    "Received",
     "Sender",
     "Series",
     "Setup",

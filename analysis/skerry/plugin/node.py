@@ -6,7 +6,7 @@ import functools
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 if TYPE_CHECKING:
     import torch
@@ -31,11 +31,19 @@ class Collective:
     requantise: Callable[[Tensor], Tensor | None] | None = None  # rounds a sum or mean for its way back
     origin: Tensor | None = None  # of weights, so that a corrupt node changes only their difference from it
     stays_intact: bool = False  # even a corrupt node sends these values as they are
+    to: tuple[int, ...] = ()
     merger: Any = None
 
 
+class Received(NamedTuple):
+    """What a node has got in an exchange."""
+
+    senders: list[int]  # ascending
+    values: Tensor  # theirs, stacked
+
+
 class Group:
-    """Some live nodes, which must all yield the same collective. All but gather work in place.
+    """Some live nodes, which must all yield the same collective. All but gather and exchange work in place.
 
     Their keywords, such as `bytes` and `overlap`, are the fields of Collective.
     With `measuring=True`, a call costs nothing and is no sync.
@@ -76,6 +84,13 @@ class Group:
     def gather(self, values: Tensor, **billing: Any) -> Collective:
         """Gives the members' tensors, stacked."""
         return self._ask("gather", values, **billing)
+
+    def exchange(self, values: Tensor, to: Iterable[int], **billing: Any) -> Collective:
+        """Sends to these members, and gives a Received of what the members have sent to this node.
+
+        The messages travel side by side, and on the clock a node waits only for its own.
+        """
+        return self._ask("exchange", values, to=tuple(map(int, to)), **billing)
 
 
 @functools.cache

@@ -313,12 +313,14 @@ class Setup(Options):
         via_master: bool = False,
         during_backward: bool = False,
         leaves_weights: bool = False,
+        to: Callable[[int, int, list[int]], Iterable[int]] | None = None,
         requantise: object = None,
     ) -> None:
         """Announces a sync, for --dry-run and for the measurements just before it.
 
         `groups` has a label for each node, if those with equal labels sync among themselves.
         `leaves_weights` marks a sync of other state, which does not end a round.
+        `to(step, node, live)` gives the nodes that a node sends to, if the sync is an exchange.
         `requantise` takes no time. It is accepted so that `**compressor.billing` can be passed.
         """
         self._live().forecast(
@@ -332,6 +334,7 @@ class Setup(Options):
             during_backward,
             list(groups),
             leaves_weights,
+            to and (lambda step, live: [list(map(int, to(step, node, live))) for node in live]),
         )
 
     def access(

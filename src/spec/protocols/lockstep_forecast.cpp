@@ -8,6 +8,23 @@
 #include "network/clock.hpp"
 
 namespace skerry {
+namespace {
+
+Targets checked_targets(const Forecast& sync, int64_t step, const std::vector<int>& live) {
+  Targets targets = sync.targets(step, live);
+  if (targets.size() != live.size())
+    throw InputError("a forecast must give targets for each of the live nodes");
+  for (size_t i = 0; i < live.size(); ++i) {
+    std::erase(targets[i], live[i]);
+    std::ranges::sort(targets[i]);
+    if (!std::ranges::all_of(targets[i], [&](int node) { return std::ranges::binary_search(live, node); }))
+      throw InputError("a forecast has node ", live[i], " send to ", join(targets[i], ","), " in step ", step,
+                       "; name only live nodes");
+  }
+  return targets;
+}
+
+}  // namespace
 
 void add_announced(const RunSpec& spec, const StrategySpec& strategy, int stage, int64_t step,
                    const std::vector<int>& live, std::vector<Transfer>& transfers) {
@@ -16,6 +33,15 @@ void add_announced(const RunSpec& spec, const StrategySpec& strategy, int stage,
     if (!sync.comes_at(step) || sync.billing.bytes == 0) continue;
     const int64_t bytes = sync.bytes_at ? sync.bytes_at(step) : announced_bytes(sync, spec);
     const int64_t with_buffers = bytes + std::exchange(buffer_bytes, 0);
+    if (sync.targets) {
+      add_exchange({.stage = stage,
+                    .overlap = sync.billing.overlap,
+                    .members = live,
+                    .bytes = std::vector(live.size(), with_buffers),
+                    .targets = checked_targets(sync, step, live)},
+                   transfers);
+      continue;
+    }
     const auto groups =
         !sync.groups.empty() ? cut_groups(live, sync.groups)
         : sync.island_size.value_or(spec.nodes) < std::ssize(live)
@@ -123,10 +149,7 @@ class Simulation {
       if (has_failures_) membership_.advance_to(step_);
       const std::vector<Transfer> transfers =
           announced_transfers(*spec_, spec_->strategy, step_, membership_);
-      for (const Transfer& transfer : transfers) {
-        const size_t senders = transfer.pattern == Pattern::fetch ? 1 : transfer.members.size();
-        bits_ += static_cast<double>(senders) * network_->bits(transfer.bytes.front());
-      }
+      for (const Transfer& transfer : transfers) bits_ += network_->bits(1) * transfer.total_bytes();
       for (int node = 0; node < spec_->nodes; ++node)
         examples_ += membership_.live()[node] ? static_cast<double>(spec_->batches.batch(node)) : 0;
       clock_.add_step(membership_.live(), transfers, membership_.hold());
