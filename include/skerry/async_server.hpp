@@ -14,6 +14,10 @@ enum class ProtocolKind : uint8_t {
   lockstep,  ///< all nodes end a round together, and the server takes the mean from an all-reduce
   cohort,    ///< the server draws clients for each round, and takes the mean of those that report
   quorum,    ///< no node ever waits, and the server pulls one fragment at a time from those that are ready
+
+  /// Each node has weights of its own, which take its arrivals, and then averages those with a neighbour's.
+  /// The run's model is their mean. Only a stage that is made for this has it, and it then has no other.
+  pairs,
 };
 
 /// The defaults for the rounds of a strategy with such a server. In a round, a node makes some updates, sends
@@ -24,8 +28,9 @@ struct AsyncRounds {
   bool is_dynamic = false;     ///< whether slower nodes make fewer updates
   bool rounds_up = false;      ///< how the number of their updates is rounded
   ProtocolKind protocol = ProtocolKind::arrivals;
-  int64_t fragments = 1;       ///< under a quorum, each with a rule of its own
-  std::string merge = "mean";  ///< the merge rule under that protocol
+  int64_t fragments = 1;                       ///< under a quorum, each with a rule of its own
+  std::string merge = "mean";                  ///< the merge rule under that protocol
+  std::vector<std::vector<int>> neighbours{};  ///< of each node, in pairs; all others if this is empty
 };
 
 /// One sender's part in an arrival.

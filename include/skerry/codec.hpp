@@ -52,6 +52,9 @@ class Compressor {
   /// For messages that are merged by that rule.
   Compressor(Setup& setup, const MergeChoice& merge);
 
+  /// One that sends this many values as they are, and reads no options.
+  explicit Compressor(int64_t count) : billing_{.bytes = 4 * count} {}
+
   bool is_sparse() const { return codec_ != nullptr && codec_->is_sparse(); }
 
   /// Whether what is passed to apply() is changed on its way, there or back.

@@ -33,6 +33,7 @@ AsyncHost::AsyncHost(const RunSpec& spec, const StageContext& context, ServerHos
     };
     regions_[server] = {own("weights"), own("anchor"), own("message")};
   }
+  if (spec.strategy.server->pace.pairing) peers_.emplace(state_, initial, spec.nodes);
   has_sent_ = count("has_sent", spec.nodes);
   updates_ = count("updates", 1 + spec.network.regions());
   downloaded_ = count("downloaded", spec.nodes + spec.network.regions());
@@ -48,12 +49,13 @@ int64_t& AsyncHost::updates_of(int server) const {
 
 int64_t& AsyncHost::downloaded_at(int party) const { return downloaded_.mutable_data_ptr<int64_t>()[party]; }
 
-void AsyncHost::apply(int server, int party, const Event& event, const Tensor& values) {
+void AsyncHost::apply(int server, const Tensor& weights, int party, const Event& event,
+                      const Tensor& values) {
   const Arrival arrival =
       Arrival::of(values, {{event.who, 1, event.round.updates, updates_of(server) - downloaded_at(party)}},
                   event.number, event.step, to_seconds(start_ns_ + event.time_ns));
   const Key key = spec_->key("receive").fold(party).fold(event.number).fold(event.time_ns);
-  if (servers_->apply(*rules_->at(server), weights_of(server), arrival, key)) ++updates_of(server);
+  if (servers_->apply(*rules_->at(server), weights, arrival, key)) ++updates_of(server);
   arrivals_.push_back({event, arrival.staleness});
 }
 
@@ -70,8 +72,11 @@ void AsyncHost::average_buffers(int node, const ModelState& message) {
 }
 
 void AsyncHost::receive(const Event& event, const ModelState& message) {
-  apply(server_of(event.who), event.who, event, message.params);
-  average_buffers(event.who, message);
+  const int server = server_of(event.who);
+  apply(server, peers_ ? peers_->of(event.who).params : weights_of(server), event.who, event, message.params);
+  if (!peers_) return average_buffers(event.who, message);
+  peers_->of(event.who).assign_buffers(message);
+  if (event.partner != no_partner) peers_->average(event.who, event.partner);
 }
 
 void AsyncHost::collect(const Event& contribution, const ModelState& packed) {
@@ -102,9 +107,17 @@ void AsyncHost::take_turn(const Event& event) {
   server.fragments[event.fragment].scatter(weights, model_.params);
 }
 
-ModelState AsyncHost::reply_to(int node) {
+ModelState AsyncHost::reply_to(const Event& reply) {
+  const int node = reply.who;
   downloaded_at(node) = updates_of(server_of(node));
-  return {weights_of(server_of(node)), model_.statistics, model_.counters};
+  if (!peers_) return {weights_of(server_of(node)), model_.statistics, model_.counters};
+  if (reply.partner != no_partner) peers_->of(node).assign(peers_->of(reply.partner));
+  peers_->note_start(node);
+  return peers_->of(node);
+}
+
+void AsyncHost::end_step(const std::vector<bool>& live) {
+  if (peers_) peers_->take_mean(live, model_);
 }
 
 void AsyncHost::relay(const Event& event) {
@@ -115,7 +128,7 @@ void AsyncHost::relay(const Event& event) {
     region.message.copy_(region.weights);
     if (!spec_->strategy.server->sends_weights) region.message.neg_().add_(region.anchor);
   } else if (event.kind == Event::Kind::relay_arrival) {
-    apply(global_server, party, event, region.message);
+    apply(global_server, model_.params, party, event, region.message);
   } else if (event.kind == Event::Kind::relay_reply) {
     region.message.copy_(model_.params);
     downloaded_at(party) = updates_of(global_server);

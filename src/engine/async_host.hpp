@@ -3,6 +3,7 @@
 #include <map>
 #include <vector>
 
+#include "engine/peer_models.hpp"
 #include "engine/server_host.hpp"
 
 namespace skerry {
@@ -29,7 +30,10 @@ class AsyncHost {
   void receive(const Event& event, const ModelState& message);
 
   /// What the node's server replies with. It lies in the server's own memory.
-  ModelState reply_to(int node);
+  ModelState reply_to(const Event& reply);
+
+  /// Where the run's model is the mean of the live nodes', this brings it up to date.
+  void end_step(const std::vector<bool>& live);
 
   /// Applies an event between a region's server and the global one.
   void relay(const Event& event);
@@ -57,7 +61,7 @@ class AsyncHost {
   const Tensor& weights_of(int server) const;
   int64_t& updates_of(int server) const;
   int64_t& downloaded_at(int party) const;
-  void apply(int server, int party, const Event& event, const Tensor& values);
+  void apply(int server, const Tensor& weights, int party, const Event& event, const Tensor& values);
   void average_buffers(int node, const ModelState& message);
 
   const RunSpec* spec_;
@@ -69,6 +73,7 @@ class AsyncHost {
   ModelState inbox_;
   ModelState sent_buffers_;  // a row for each node
   std::map<int, Region> regions_;
+  std::optional<PeerModels> peers_;
   Tensor has_sent_;    // on the CPU, like the next two
   Tensor updates_;     // of each server
   Tensor downloaded_;  // its server's updates at the last reply to each node, and then to each region

@@ -153,6 +153,8 @@ void ScheduledFleet::step(const BeforeSync& /*before_sync*/) {
   Agenda::Standing standing = agenda_->take_standing(step_);
   follow_membership(standing.live);
   if (!host_) return;
+  host_->end_step(membership_.live());
+  async.live = membership_.live();
   async.spent = std::move(standing.spent);
   async.traffic = std::move(standing.traffic);
   async.arrivals = std::move(made.arrivals);
@@ -178,8 +180,14 @@ void ScheduledFleet::defer_errors(const std::function<void()>& work) {
 void ScheduledFleet::note(const Event& event) {
   ++next_.events;
   next_.event.examples += event.examples;
-  if (event.kind == Event::Kind::arrival || event.kind == Event::Kind::pull)
+  if (event.kind != Event::Kind::arrival && event.kind != Event::Kind::pull) return;
+  if (!spec_->traits.model_is_mean) {
     next_.event.transfers.push_back({stage_, Pattern::round_trip, 0, event.who, {event.who}, {event.bytes}});
+  } else if (event.partner != no_partner) {
+    const auto [first, second] = std::minmax(event.who, event.partner);
+    next_.event.transfers.push_back(
+        {stage_, Pattern::all_gather, 0, first, {first, second}, {event.bytes, event.bytes}});
+  }
 }
 
 // All ranks go through the events in one order, so their messages cannot deadlock.
@@ -256,9 +264,9 @@ void ScheduledFleet::download(const Event& event) {
   const int node = event.who;
   AsyncNode* own = own_node(node);
   if (own != nullptr && host_) {
-    own->message().assign(host_->reply_to(node));
+    own->message().assign(host_->reply_to(event));
   } else if (own != nullptr || host_) {
-    move(host_ ? host_->reply_to(node) : own->message(), 0, placement_->rank_of(node));
+    move(host_ ? host_->reply_to(event) : own->message(), 0, placement_->rank_of(node));
   }
   for (const int stage : message_stages_) move_round_message(stage, node, /*is_upload=*/false);
   if (own != nullptr && event.is_for_replacement) own->local().replace(context_.blank_state);

@@ -40,6 +40,7 @@ struct AsyncStep {
   std::vector<Update> updates{};  ///< in the order in which they count toward the steps
   std::vector<Applied> arrivals{};
   std::vector<TimeSpent> spent{};  ///< by each node, when the step ended
+  std::vector<bool> live{};        ///< then
   Traffic traffic{};
 };
 

@@ -70,6 +70,9 @@ inline constexpr const char* regions_attribute = "stage_regions";
 /// Only a run under a quorum has this attribute: the number of its fragments.
 inline constexpr const char* fragments_attribute = "fragments";
 
+/// Only a run whose nodes pair up has this attribute.
+inline constexpr const char* pairs_attribute = "pairs";
+
 /// Only a federated run has these attributes: the bytes that a client uploads and downloads in a round, and
 /// its passes over its data, which are 0 where a round has a number of updates.
 inline constexpr const char* round_bytes_attribute = "round_bytes";

@@ -47,6 +47,9 @@ const Fields<Applied> client_fields{{"server/client", Type::int64, 0, "client th
 const Fields<Applied> fragment_fields{{"server/fragment", Type::int64, 0, "fragment that it is of",
                                        [](const Applied& a) { return one(a.event.fragment); }}};
 
+const Fields<Applied> partner_fields{{"server/partner", Type::int64, 0, "node that it averaged with, or -1",
+                                      [](const Applied& a) { return one(a.event.partner); }}};
+
 const Fields<Applied> relay_fields{
     {"relay/time", Type::float64, 0, "simulated second of an arrival at the global server", time_of},
     {"relay/region", Type::int64, 0, "region whose server sent it", sender_of},
@@ -71,7 +74,9 @@ ArrivalTimeline::ArrivalTimeline(const Network& network, Metrics& metrics,
       series_(series),
       columns_(series_),
       has_clients_(metrics.clients() > metrics.nodes),
-      has_fragments_(metrics.attributes.contains(fragments_attribute)) {
+      has_fragments_(metrics.attributes.contains(fragments_attribute)),
+      has_pairs_(metrics.attributes.contains(pairs_attribute)),
+      present_(metrics.nodes, true) {
   declare(metrics, update_fields);
   if (columns_.count > 0)
     metrics.declare(series_path, Type::float64, 0, "what the node recorded, in the order of declaration",
@@ -79,6 +84,7 @@ ArrivalTimeline::ArrivalTimeline(const Network& network, Metrics& metrics,
   declare(metrics, arrival_fields);
   if (has_clients_) declare(metrics, client_fields);
   if (has_fragments_) declare(metrics, fragment_fields);
+  if (has_pairs_) declare(metrics, partner_fields);
   if (metrics.attributes.contains(regional_servers_attribute)) declare(metrics, relay_fields);
   if (metrics.values("updates/step").empty() && &metrics.start_of_schedule() != &metrics)
     take_over_from_trunk();
@@ -141,7 +147,9 @@ void ArrivalTimeline::add_step(const StepEvent& event, const AddRows& add_rows) 
     fill(*metrics_, is_relay ? relay_fields : arrival_fields, row, arrival);
     if (has_clients_) fill(*metrics_, client_fields, row, arrival);
     if (has_fragments_) fill(*metrics_, fragment_fields, row, arrival);
+    if (has_pairs_) fill(*metrics_, partner_fields, row, arrival);
   }
+  present_ = event.async->live;
   StepEvent summary(event.step);
   summary.series = event.series;
   summary.transfers = event.transfers;

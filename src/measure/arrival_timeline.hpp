@@ -16,6 +16,7 @@ class ArrivalTimeline final : public Timeline {
 
  private:
   int64_t moved_updates() const { return static_cast<int64_t>(metrics_->moved_rows("updates")); }
+  Merge merge_of(int64_t bytes) const override { return merge_on(Clock(*network_), present_, bytes); }
   void take_over_from_trunk();
   void add_update(const Update& update);
   void summarise(StepEvent& event) const;
@@ -24,6 +25,8 @@ class ArrivalTimeline final : public Timeline {
   SeriesColumns columns_;
   bool has_clients_;
   bool has_fragments_;
+  bool has_pairs_;
+  std::vector<bool> present_;  // after the latest step
 };
 
 }  // namespace skerry

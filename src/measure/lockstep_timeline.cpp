@@ -98,15 +98,6 @@ int64_t LockstepTimeline::steps_before(double seconds, const RunSpec& spec,
   return most;
 }
 
-Timeline::Merge LockstepTimeline::merge_of(int64_t bytes) const {
-  Transfer merge{.stage = std::numeric_limits<int>::max(), .members = {}, .bytes = {bytes}};
-  for (int node = 0; node < std::ssize(live_); ++node) {
-    if (live_[node]) merge.members.push_back(node);
-  }
-  const int64_t nanoseconds = clock_.cost_ns(merge);
-  double cost = clock_.traffic_of(merge).totals(*network_).egress_cost;
-  for (const int node : merge.members) cost += network_->node_price_per_s(node) * to_seconds(nanoseconds);
-  return {nanoseconds, cost};
-}
+Timeline::Merge LockstepTimeline::merge_of(int64_t bytes) const { return merge_on(clock_, live_, bytes); }
 
 }  // namespace skerry

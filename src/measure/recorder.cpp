@@ -104,7 +104,7 @@ Recorder::Recorder(const RunSpec& spec, Metrics metrics)
                      series.is_per_node ? 1 : 0, series.description, series.entries);
   }
   timeline_ = Timeline::of(metrics_, spec.network, series_);
-  if (spec.traits.has_server)
+  if (spec.traits.has_server && !spec.traits.model_is_mean)
     metrics_.columns.at("eval/global_loss").description = "validation loss of the server";
 }
 

@@ -198,11 +198,12 @@ std::string closing_summary(const Metrics& metrics, const std::filesystem::path&
              "  training loss    ", std::isnan(loss) ? "none" : format_fixed(loss, 4), " in the last step\n");
   if (!metrics.values("eval/step").empty()) {
     const double local = metrics.values("eval/local_loss").back();
-    text += concat("  validation loss  ", format_fixed(metrics.values("eval/global_loss").back(), 4),
-                   metrics.has_server() ? " server" : " averaged model",
-                   !std::isnan(local)     ? concat(", ", format_fixed(local, 4), " node 0\n")
-                   : metrics.has_server() ? "\n"
-                                          : ", node 0 is absent\n");
+    text += concat(
+        "  validation loss  ", format_fixed(metrics.values("eval/global_loss").back(), 4),
+        metrics.has_server() && !metrics.attributes.contains(pairs_attribute) ? " server" : " averaged model",
+        !std::isnan(local)     ? concat(", ", format_fixed(local, 4), " node 0\n")
+        : metrics.has_server() ? "\n"
+                               : ", node 0 is absent\n");
   }
   if (const auto accuracy = metrics.last("eval/global_accuracy"))
     text += concat("  accuracy         ", format_fixed(100 * *accuracy, 2), "% on the validation data\n");

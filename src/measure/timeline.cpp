@@ -88,6 +88,17 @@ void Timeline::fill_traffic(int64_t step, const Traffic& traffic, double blank) 
   if (network_->has_prices()) metrics_->set("traffic/cost", row, {traffic.totals(*network_).egress_cost});
 }
 
+Timeline::Merge Timeline::merge_on(const Clock& clock, const std::vector<bool>& live, int64_t bytes) const {
+  Transfer merge{.stage = std::numeric_limits<int>::max(), .members = {}, .bytes = {bytes}};
+  for (int node = 0; node < std::ssize(live); ++node) {
+    if (live[node]) merge.members.push_back(node);
+  }
+  const int64_t nanoseconds = clock.cost_ns(merge);
+  double cost = clock.traffic_of(merge).totals(*network_).egress_cost;
+  for (const int node : merge.members) cost += network_->node_price_per_s(node) * to_seconds(nanoseconds);
+  return {nanoseconds, cost};
+}
+
 void Timeline::price_merge(size_t row, int64_t bytes) {
   const Merge merge = bytes == 0 ? Merge() : merge_of(bytes);
   fill(*metrics_, merge_time_fields, row, merge.nanoseconds);

@@ -52,6 +52,9 @@ class Timeline {
   /// a run that an earlier release began, are added with `blank`.
   void fill_traffic(int64_t step, const Traffic& traffic, double blank = 0);
 
+  /// What an all-reduce of the live nodes would take after that clock's latest step.
+  Merge merge_on(const Clock& clock, const std::vector<bool>& live, int64_t bytes) const;
+
   Metrics* metrics_;
   const Network* network_;
   int64_t first_step_;

@@ -84,15 +84,6 @@ void ArrivalScheduler::start_round(int node) {
   computing_.emplace(round.sent_ns, node, absences(node));
 }
 
-std::vector<int> ArrivalScheduler::take_due(Timers& timers) const {
-  std::vector<int> nodes;
-  for (; !timers.empty() && std::get<0>(timers.top()) <= now_ns_; timers.pop()) {
-    const auto [time, node, absences_then] = timers.top();
-    if (absences_then == absences(node)) nodes.push_back(node);
-  }
-  return nodes;
-}
-
 void ArrivalScheduler::land(int64_t flow, std::vector<int>& relays) {
   const bool is_upload = flow % 2 == 1;
   const auto party = static_cast<int>(flow / 2 % std::ssize(parties_));

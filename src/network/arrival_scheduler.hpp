@@ -1,10 +1,7 @@
 #pragma once
 
 #include <cmath>
-#include <functional>
 #include <map>
-#include <queue>
-#include <tuple>
 
 #include "network/population.hpp"
 #include "network/scheduler.hpp"
@@ -19,9 +16,6 @@ class ArrivalScheduler final : public Scheduler {
                    const Population* population = nullptr);
 
  private:
-  using Timer = std::tuple<int64_t, int, int64_t>;  // the time, the node, and its absences so far
-  using Timers = std::priority_queue<Timer, std::vector<Timer>, std::greater<>>;
-
   struct Work {
     int64_t updates = 0;
     int64_t examples = 0;
@@ -53,7 +47,6 @@ class ArrivalScheduler final : public Scheduler {
   void land(int64_t flow, std::vector<int>& relays);
   void arrive(int node);
   void reply(int node);
-  std::vector<int> take_due(Timers& timers) const;
 
   const Population* population_;
   int64_t first_received_;

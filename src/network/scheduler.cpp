@@ -31,6 +31,15 @@ TimeSpent Scheduler::spent(int node) const {
 
 Traffic Scheduler::take_traffic() { return std::exchange(traffic_, Traffic(*network_)); }
 
+std::vector<int> Scheduler::take_due(Timers& timers) const {
+  std::vector<int> nodes;
+  for (; !timers.empty() && std::get<0>(timers.top()) <= now_ns_; timers.pop()) {
+    const auto [time, node, absences_then] = timers.top();
+    if (absences_then == absences(node)) nodes.push_back(node);
+  }
+  return nodes;
+}
+
 void Scheduler::transmit(int64_t id, const Route& route, Traffic::End from, Traffic::End to, int64_t bytes,
                          const StageWork& work) {
   traffic_.add(*network_, from, to, network_->bits(bytes) / 8);

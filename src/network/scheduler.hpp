@@ -1,7 +1,10 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
+#include <queue>
+#include <tuple>
 #include <vector>
 
 #include "network/membership.hpp"
@@ -26,6 +29,14 @@ struct Quorum {
   std::vector<FragmentBytes> fragments{};
 };
 
+/// Whom nodes may pair up with.
+struct Pairing {
+  std::vector<std::vector<int>> neighbours;  ///< of each node; all others if this is empty
+  Key key;
+};
+
+inline constexpr int no_partner = -1;
+
 /// How the nodes of an asynchronous strategy take turns with their server.
 struct Pace {
   int64_t every = 1;  ///< updates in a round
@@ -42,6 +53,7 @@ struct Pace {
   std::vector<int64_t> batches{};         ///< of each node
   StageWork work{};                       ///< for an upload and its reply
   std::optional<Quorum> quorum{};         ///< a round is then one update, and only the fragments are sent
+  std::optional<Pairing> pairing{};       ///< the nodes then send to each other, and to no server
 };
 
 /// What one node does from a reply to its next arrival.
@@ -89,6 +101,7 @@ struct Event {
   int64_t bytes = 0;     ///< that a node uploads
   int fragment = 0;
   bool is_for_replacement = false;  ///< a reply, an offer or a take for a node that has no state of its own
+  int partner = no_partner;  ///< in pairs: that of an arrival, or the source of a returning node's reply
 };
 
 /// Says what happens when, in a run whose nodes go at their own pace. Times follow from the network alone, so
@@ -121,6 +134,8 @@ class Scheduler {
 
  protected:
   using Share = int64_t TimeSpent::*;
+  using Timer = std::tuple<int64_t, int, int64_t>;  // the time, the node, and its absences so far
+  using Timers = std::priority_queue<Timer, std::vector<Timer>, std::greater<>>;
 
   /// All nodes start at time 0, after `first_step`.
   Scheduler(const Network& network, Pace pace, Membership membership, int64_t first_step);
@@ -132,6 +147,9 @@ class Scheduler {
   int64_t absences(int node) const { return nodes_[node].absences; }
 
   int64_t batch(int node) const { return pace_.batches.empty() ? 0 : pace_.batches[node]; }
+
+  /// The nodes whose time has come, unless they have left since.
+  std::vector<int> take_due(Timers& timers) const;
 
   /// Starts a flow, which ends once the software has handled it too.
   void transmit(int64_t id, const Route& route, Traffic::End from, Traffic::End to, int64_t bytes,

@@ -72,7 +72,8 @@ std::vector<std::string> notes_on(const RunSpec& spec, const PlanRow& row) {
     notes.emplace_back(
         "A long run is scaled up from a sample of its jitter and failures, so another run.seed gives "
         "another time.");
-  if (spec.traits.makes_up_for_absences && network.jitter == 0 && has_equal_nodes(spec.network))
+  if (spec.traits.makes_up_for_absences && !spec.traits.model_is_mean && network.jitter == 0 &&
+      has_equal_nodes(spec.network))
     notes.emplace_back(
         "With no jitter, equal nodes reach a server at the same moment in every round, which is the worst "
         "case for an asynchronous strategy; set network.jitter to let them drift apart.");

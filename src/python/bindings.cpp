@@ -152,8 +152,14 @@ void bind_setup(py::module_& module) {
            })
       .def("serve", [](Setup& setup, const py::object& make) { setup.serve<PythonServer>(make); })
       .def("serve_rounds",
-           [](Setup& setup, const py::object& make, int64_t every, bool sends_weights) {
-             setup.serve_rounds<PythonAsyncServer>({every, sends_weights}, make);
+           [](Setup& setup, const py::object& make, int64_t every, bool sends_weights,
+              const std::optional<Targets>& neighbours) {
+             setup.serve_rounds<PythonAsyncServer>(
+                 {.every = every,
+                  .sends_weights = sends_weights,
+                  .protocol = neighbours ? ProtocolKind::pairs : ProtocolKind::arrivals,
+                  .neighbours = neighbours.value_or(Targets())},
+                 make);
            })
       .def("serve_regions", [](Setup& setup, const py::object& make,
                                int64_t every) { setup.serve_regions<PythonAsyncServer>(every, make); })

@@ -11,6 +11,10 @@ class ServerChannel {
   /// With `has_new_clients`, the receiver of a reply holds no earlier weights that it could be relative to.
   ServerChannel(Setup& setup, bool has_new_clients);
 
+  /// With no codecs, for this many weights.
+  explicit ServerChannel(int64_t size)
+      : compressor_(size), download_bytes_(4 * size), has_new_clients_(false) {}
+
   int64_t upload_bytes() const { return compressor_.billing().bytes.value_or(0); }
   int64_t download_bytes() const { return download_bytes_; }
 

@@ -16,6 +16,7 @@ int64_t read_period(const Section& options, const AsyncRounds& defaults) {
 
 ProtocolKind read_protocol(const Section& options, const AsyncRounds& defaults,
                            const std::optional<CohortSettings>& cohort) {
+  if (defaults.protocol == ProtocolKind::pairs) return defaults.protocol;
   const std::vector<std::string> names{"arrivals", "lockstep", "cohort",
                                        "quorum"};  // in the order of ProtocolKind
   const std::string name = options.choice("protocol", names.at(static_cast<size_t>(defaults.protocol)), names,
@@ -80,6 +81,20 @@ Pace read_quorum(const Section& options, const AsyncRounds& defaults, int nodes,
   }
   pace.quorum = quorum;
   return pace;
+}
+
+Pace read_pairing(const Section& options, const AsyncRounds& defaults, int nodes,
+                  const ServerChannel& channel, const Key& key) {
+  for (int node = 0; node < std::ssize(defaults.neighbours); ++node) {
+    const auto is_other = [&](int other) { return other >= 0 && other < nodes && other != node; };
+    if (std::ssize(defaults.neighbours) != nodes || !std::ranges::all_of(defaults.neighbours[node], is_other))
+      throw InputError("the neighbours must be a list for each of the ", nodes, " nodes, of other nodes");
+  }
+  return {
+      .every = options.integer("every", defaults.every, "updates in a node's round", Range::between(1, 1e6)),
+      .upload_bytes = channel.upload_bytes(),
+      .download_bytes = channel.download_bytes(),
+      .pairing = Pairing{defaults.neighbours, key}};
 }
 
 Pace read_pace(const Section& options, const AsyncRounds& defaults, ProtocolKind protocol,

@@ -19,6 +19,9 @@ std::vector<Selection> read_fragments(const Section& options, const AsyncRounds&
 Pace read_quorum(const Section& options, const AsyncRounds& defaults, int nodes,
                  const std::vector<ServerChannel>& channels);
 
+Pace read_pairing(const Section& options, const AsyncRounds& defaults, int nodes,
+                  const ServerChannel& channel, const Key& key);
+
 /// For the protocols `arrivals` and `cohort`. The sizes are those of the weights alone.
 Pace read_pace(const Section& options, const AsyncRounds& defaults, ProtocolKind protocol,
                const std::optional<CohortSettings>& cohort, const ServerChannel& channel, bool has_clients);

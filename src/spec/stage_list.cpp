@@ -33,8 +33,10 @@ void require_no_collectives(const StrategySpec& strategy, const Section& options
   for (const StageSpec& stage : strategy.stages) {
     if (!stage.syncs.empty())
       throw InputError("the stage ", stage.name, " makes nodes wait for each other, which they cannot under ",
-                       leader, "; keep one of the two in strategy.stages, or set ", leader,
-                       ".protocol to lockstep");
+                       leader, "; keep one of the two in strategy.stages",
+                       strategy.protocol() == ProtocolKind::pairs
+                           ? ""
+                           : concat(", or set ", leader, ".protocol to lockstep"));
     if (stage.has_codec && stage.name != leader)
       options.sibling(stage.name)
           .refuse(options.sibling(stage.name).is_set("codec") ? "codec" : "reply-codec",
@@ -72,7 +74,9 @@ StageWork work_of(const StageSpec& stage, const StageContext& context) {
         static_cast<double>(sync.billing.bytes.value_or(4 * weights)) * (sync.leaves_weights ? share : 1);
   }
   const double per_byte = bytes > 0 ? static_cast<double>(weights) / bytes : 0;
-  return {stage.has_codec ? per_byte : 0, stage.has_outer_rate || is_server ? per_byte : 0};
+  return {
+      stage.has_codec ? per_byte : 0,
+      stage.has_outer_rate || (is_server && context.server->protocol != ProtocolKind::pairs) ? per_byte : 0};
 }
 
 }  // namespace

@@ -257,6 +257,7 @@ class StageSetup final : public Setup {
                             kind == ProtocolKind::lockstep && kind != rounds.protocol};
     const bool is_first = !context_->server;  // of this rank's nodes
     if (is_first) context_->server = server;
+    if (kind == ProtocolKind::pairs) return add_pairs(rounds, make, is_first);
     state_depends_on({"protocol"});
     default_merge_ = kind == rounds.protocol ? rounds.merge : "mean";
     const MergeChoice merge(*this, default_merge_);
@@ -279,6 +280,16 @@ class StageSetup final : public Setup {
         read_pace(options_, rounds, kind, context_->cohort, channel, context_->clients > 0);
     add_rule(global_server, "", make);
     merges_globally_ = true;
+  }
+
+  // Two nodes share no earlier weights for a codec to build on, and have nothing for a merge rule to compare.
+  void add_pairs(const AsyncRounds& rounds, const AsyncServerFactory& make, bool makes_rule) {
+    start_of_round();
+    state_->channels.emplace_back(layout_->size());
+    if (!makes_rule) return;
+    context_->server->pace =
+        read_pairing(options_, rounds, nodes(), state_->channels.front(), key("partners"));
+    add_rule(global_server, "", make);
   }
 
   // The rules of all fragments record into the same series.

@@ -38,6 +38,10 @@ struct ModelState {
   /// In place.
   void assign(const ModelState& other) const {
     params.copy_(other.params);
+    assign_buffers(other);
+  }
+
+  void assign_buffers(const ModelState& other) const {
     if (statistics.numel() > 0) statistics.copy_(other.statistics);
     if (counters.numel() > 0) counters.copy_(other.counters);
   }

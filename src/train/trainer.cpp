@@ -309,7 +309,9 @@ bool Trainer::run_evaluation(Replicas& replicas) {
 
 // On a real network, the averaged model exists only once the replicas have been merged.
 void Trainer::record_merge(Replicas& replicas) {
-  const int64_t bytes = spec_.traits.has_server || replicas.agree() ? 0 : spec_.model.layouts().bytes();
+  const bool is_one =
+      spec_.traits.model_is_mean ? spec_.nodes == 1 : spec_.traits.has_server || replicas.agree();
+  const int64_t bytes = is_one ? 0 : spec_.model.layouts().bytes();
   if (recorder_) recorder_->add_merge(step(), bytes);
 }
 

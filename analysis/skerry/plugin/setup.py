@@ -283,7 +283,21 @@ class Setup(Options):
         self, server: Callable[..., Any], *arguments: object, every: int = 50, sends_weights: bool = False
     ) -> None:
         """Gives the run a server(setup, *arguments) that holds the model, as for the decorator `server`."""
-        self._live().serve_rounds(_rule_of(server, arguments), every, sends_weights)
+        self._live().serve_rounds(_rule_of(server, arguments), every, sends_weights, None)
+
+    def serve_pairs(
+        self,
+        rule: Callable[..., Any],
+        *arguments: object,
+        every: int = 1,
+        neighbours: Iterable[list[int]] = (),
+    ) -> None:
+        """Has the nodes pair up at their own pace, as in AD-PSGD.
+
+        The rule's receive(weights, arrival) gets a node's own weights, which are then averaged with those of
+        one of its `neighbours`. By default those are all other nodes.
+        """
+        self._live().serve_rounds(_rule_of(rule, arguments), every, False, list(neighbours))
 
     def serve_async(
         self, server: Callable[..., Any], *arguments: object, every: int = 50, sends_weights: bool = False

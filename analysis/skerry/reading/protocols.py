@@ -184,6 +184,12 @@ class Arrivals(Quorum):
             yield edges[shown], np.diff(edges)[shown], [ROUND[index % len(ROUND)] for index in shown]
 
 
+class Pairs(Quorum):
+    """Nodes at their own pace, which average with each other. The run's model is their mean."""
+
+    has_server = False
+
+
 def protocol_of(run: Stored) -> Protocol:
-    marks = {"fragments": Quorum, "async_schedule": Arrivals, "round_bytes": Cohort}
+    marks = {"fragments": Quorum, "pairs": Pairs, "async_schedule": Arrivals, "round_bytes": Cohort}
     return next((kind for mark, kind in marks.items() if mark in run.attributes), Protocol)(run)

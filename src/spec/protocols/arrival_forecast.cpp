@@ -38,7 +38,7 @@ class ArrivalSample {
          !is_done() && goes_on() && spent < effort && scheduler_->now_ns() < longest_forecast_ns;) {
       for (const Event& event : scheduler_->advance()) {
         if (event.step > stretch_->last_step) continue;
-        bytes += stretch_->network.bits(event.bytes) / 8;
+        bytes += (event.partner == no_partner ? 1 : 2) * stretch_->network.bits(event.bytes) / 8;
         counted_examples += static_cast<double>(event.examples);
         if (!delivers_updates(event)) continue;
         examples += static_cast<double>(event.round.updates * spec_->batches.batch(event.who));

@@ -38,6 +38,9 @@ std::string schedule_checksum(const RunSpec& spec) {
     facts += concat(" ", quorum->size, " ", quorum->period, " ", format_real(quorum->grace_s.value_or(-1)),
                     " ", quorum->fragments.size());
   if (!spec.batches.weights().are_equal()) facts += " " + join(pace.batches);
+  for (size_t node = 0; pace.pairing && node < pace.pairing->neighbours.size(); ++node)
+    facts += " " + join(pace.pairing->neighbours[node]);
+  if (pace.pairing) facts += " pairs";
   if (pace.counts_batches_by_client) facts += " own";
   if (pace.download_bytes != pace.relay_bytes) facts += concat(" ", pace.download_bytes);
   for (const SeriesInfo& series : spec.strategy.series) {
@@ -67,14 +70,18 @@ class ArrivalProtocol final : public Protocol {
 
   Traits traits() const override {
     return {.has_server = true,
-            .servers = pace().relay_every > 0 ? Servers::regional : Servers::one,
+            .model_is_mean = pace().pairing.has_value(),
+            .servers = pace().pairing           ? Servers::none
+                       : pace().relay_every > 0 ? Servers::regional
+                                                : Servers::one,
             .network_decides_losses = true,
             .makes_up_for_absences = true,
             .has_even_steps = has_even_steps(),
             .shortest_round = pace().quorum ? pace().quorum->period : pace().every,
             // The global server has its weights and an inbox. A region's has its weights, an anchor and a
             // message.
-            .model_copies_on_root = 2 + 3 * regional_servers() + copies_in_a_turn(),
+            .model_copies_on_root =
+                2 + 3 * regional_servers() + copies_in_a_turn() + (pace().pairing ? spec_->nodes : 0),
             .updates_on_record = pace().every,
             .has_rounds_under_way = true};
   }
@@ -88,6 +95,9 @@ class ArrivalProtocol final : public Protocol {
                          " needs rounds, but under a quorum each fragment has its own; "
                          "leave it out of strategy.stages, or give ",
                          stage(), " another protocol");
+      if (other.has_round_message && pace().pairing)
+        throw InputError("the stage ", other.name, " sends to a server, but under ", stage(),
+                         " there is none; keep one of the two in strategy.stages");
       if (other.has_round_message && pace().relay_every > 0)
         throw InputError("the stage ", other.name, " sends to one server of its own, but under ", stage(),
                          " the nodes reach only their region's; keep one of the two in strategy.stages");
@@ -138,6 +148,9 @@ class ArrivalProtocol final : public Protocol {
                     format_count(whole.download_bytes), " back, in ",
                     counted(std::ssize(whole.quorum->fragments), "fragment"), describe_lag(whole), "\n");
     }
+    if (whole.pairing)
+      return concat("  round     ", counted(whole.every, "update"), ", then ",
+                    format_count(whole.upload_bytes), " bytes to a neighbour and as many back\n");
     return concat("  round     ", whole.is_dynamic ? "up to " : "", format_count(whole.every),
                   " updates, then ", format_count(whole.upload_bytes), " bytes to the server and ",
                   format_count(whole.download_bytes), " back\n");
@@ -147,6 +160,7 @@ class ArrivalProtocol final : public Protocol {
     std::map<std::string, std::string> all{{schedule_attribute, schedule_checksum(*spec_)}};
     if (pace().relay_every > 0) all[regional_servers_attribute] = "true";
     if (pace().quorum) all[fragments_attribute] = concat(pace().quorum->fragments.size());
+    if (pace().pairing) all[pairs_attribute] = "true";
     return all;
   }
 
@@ -191,6 +205,11 @@ class ArrivalProtocol final : public Protocol {
   }
 
   void require_fitting_clients(const ClientSettings& clients) const {
+    if (pace().pairing) {
+      throw InputError(
+          "the options under [clients] need a server that draws them, but under ", stage(),
+          " there is none; choose a strategy such as federated or fedbuff, or leave the options out");
+    }
     if (pace().quorum) {
       throw InputError(
           "the options under [clients] need rounds, after which a seat can change hands, but under a "

@@ -2,6 +2,7 @@
 
 #include "base/units.hpp"
 #include "network/arrival_scheduler.hpp"
+#include "network/pair_scheduler.hpp"
 #include "network/quorum_scheduler.hpp"
 #include "spec/run_spec.hpp"
 
@@ -24,6 +25,7 @@ std::unique_ptr<Scheduler> scheduler_for(const RunSpec& spec, const StrategySpec
                                          const Network& network, int64_t step) {
   const Pace pace = pace_of(spec, strategy);
   const Membership membership = spec.membership_after(step);
+  if (pace.pairing) return std::make_unique<PairScheduler>(network, pace, membership, step);
   if (pace.quorum) return std::make_unique<QuorumScheduler>(network, pace, membership, step);
   return std::make_unique<ArrivalScheduler>(network, pace, membership, step,
                                             spec.population ? &*spec.population : nullptr);

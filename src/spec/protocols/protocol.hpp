@@ -18,7 +18,8 @@ struct StrategySpec;
 class Protocol {
  public:
   struct Traits {
-    bool has_server = false;  ///< the run's model is a server's, and the nodes make no collective calls
+    bool has_server = false;     ///< the run's model is a server's, and the nodes make no collective calls
+    bool model_is_mean = false;  ///< of the nodes' models, so that this server is only the simulation's
     Servers servers = Servers::none;      ///< whose links the nodes may use
     bool network_decides_losses = false;  ///< and not only the times
     bool makes_up_for_absences = false;   ///< the other nodes make the updates that an absent one misses
