@@ -47,6 +47,10 @@ struct Forecast {
   std::vector<int> groups{};    ///< a label for each node, if those with equal labels sync among themselves
   bool leaves_weights = false;  ///< it carries other state, so it does not end a round
 
+  /// With `groups`: the first live node of each syncs with the others' first, and then broadcasts all
+  /// weights' worth of float32 to its own group. Nothing is sent while only one group has live nodes.
+  bool is_between_groups = false;
+
   /// For a Group::exchange(): whom each of the live nodes sends to.
   std::function<Targets(int64_t step, const std::vector<int>& live)> targets{};
 
@@ -170,8 +174,12 @@ class Setup {
   virtual void uses_codec() = 0;
 
   /// Says that all nodes leave this stage with the same gradients, which makes the state of the stages
-  /// after it replicated.
-  virtual void replicate_gradients() = 0;
+  /// after it replicated. With a label for each node, that holds only among those with equal labels, and a
+  /// rejoining node fetches from one of its own group if it can.
+  virtual void replicate_gradients(const std::vector<int>& groups = {}) = 0;
+
+  /// The labels that an earlier stage has given there, if any.
+  virtual std::vector<int> gradient_groups() const = 0;
 
   /// Tells the user, once and before training, of settings that are allowed but probably not meant.
   virtual void warn(const std::string& message) = 0;

@@ -50,9 +50,9 @@ std::vector<StepRecord> LocalNode::take_records() {
   return records;
 }
 
-void LocalNode::rejoin() {
+void LocalNode::rejoin(const Membership::Fetch& fetch) {
   channel_.begin_stage(static_cast<int>(stages_.size()), step_);
-  channel_.rejoin(host_.membership, state_);
+  channel_.rejoin(fetch, state_);
 }
 
 void LocalNode::replace(const NamedTensors& blank_state) {

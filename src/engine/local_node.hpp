@@ -53,7 +53,7 @@ class LocalNode final : private Node {
 
   /// For the nodes that rejoin at this step and their source: copies the weights and the replicated state.
   /// May pause in a collective call.
-  void rejoin();
+  void rejoin(const Membership::Fetch& fetch);
 
   /// Becomes a new machine, whose own state is as at the start of a run.
   void replace(const NamedTensors& blank_state);

@@ -53,12 +53,14 @@ void LockstepFleet::begin_step() {
   matcher_->begin_step(step_);
   membership_.advance_to(step_);
   holds_[step_] = membership_.hold();
-  const std::vector<int> fetchers = membership_.fetchers();
+  const std::vector<Membership::Fetch> fetches = membership_.fetches(spec_->strategy.gradient_groups);
   for (LocalNode& node : nodes_) {
     node.begin_step(step_, step_, node.is_live());
     if (std::ranges::binary_search(membership_.joiners(), node.id())) node.replace(context_.blank_state);
-    if (std::ranges::binary_search(fetchers, node.id()))
-      matcher_->start(node.id(), [&node] { node.rejoin(); });
+    for (const Membership::Fetch& fetch : fetches) {
+      if (std::ranges::binary_search(fetch.members, node.id()))
+        matcher_->start(node.id(), [&node, &fetch] { node.rejoin(fetch); });
+    }
   }
   matcher_->finish();
 }

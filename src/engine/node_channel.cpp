@@ -125,20 +125,20 @@ void NodeChannel::share_buffers(const std::vector<int>& members) {
 }
 
 // The tensors go one by one, and are billed as the one message that a real system would send.
-void NodeChannel::rejoin(const Membership& membership, const NodeState& state) {
+void NodeChannel::rejoin(const Membership::Fetch& fetch, const NodeState& state) {
   Call call{.stage = stage_,
             .operation = Operation::broadcast,
             .type = "byte",
-            .source = membership.source(),
-            .members = membership.fetchers()};
+            .source = fetch.source,
+            .members = fetch.members};
   int64_t bytes = 0;
-  const auto fetch = [&](const Tensor& tensor) {
+  const auto copy = [&](const Tensor& tensor) {
     call.count = static_cast<int64_t>(tensor.nbytes());
     matcher_->call(node_, call, tensor.view(-1).view(at::kByte), 0);
     return call.count;
   };
-  for (const Tensor& tensor : state.replicated) bytes += fetch(tensor);
-  for (const Tensor& tensor : state.unbilled) fetch(tensor);
+  for (const Tensor& tensor : state.replicated) bytes += copy(tensor);
+  for (const Tensor& tensor : state.unbilled) copy(tensor);
   bill(call, Pattern::fetch, bytes, {});
 }
 

@@ -30,7 +30,7 @@ class NodeChannel final : public Channel {
 
   /// For the nodes that rejoin at this step and for their source: copies `state` from the source to the
   /// others.
-  void rejoin(const Membership& membership, const NodeState& state);
+  void rejoin(const Membership::Fetch& fetch, const NodeState& state);
 
  private:
   int64_t buffers_due(const Call& call, const CallMatcher::Reply& reply);

@@ -192,10 +192,21 @@ void Membership::play_step(const std::vector<int>& before) {
   refuse_frequent_failures();
 }
 
-std::vector<int> Membership::fetchers() const {
-  std::vector<int> nodes = joiners_;
-  if (!nodes.empty()) nodes.insert(std::ranges::lower_bound(nodes, source_), source_);
-  return nodes;
+std::vector<Membership::Fetch> Membership::fetches(const std::vector<int>& groups) const {
+  std::map<int, int> sources;  // by group
+  for (int node = 0; !joiners_.empty() && node < std::ssize(groups); ++node) {
+    if (live_[node] && !std::ranges::binary_search(joiners_, node)) sources.try_emplace(groups[node], node);
+  }
+  std::map<int, std::vector<int>> by_source;
+  for (const int node : joiners_)
+    by_source[!groups.empty() && sources.contains(groups[node]) ? sources.at(groups[node]) : source_]
+        .push_back(node);
+  std::vector<Fetch> all;
+  for (auto& [source, nodes] : by_source) {
+    nodes.insert(std::ranges::lower_bound(nodes, source), source);
+    all.push_back({source, std::move(nodes)});
+  }
+  return all;
 }
 
 std::vector<int> Membership::live_nodes() const {

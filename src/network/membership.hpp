@@ -61,8 +61,13 @@ class Membership {
   const std::vector<int>& joiners() const { return joiners_; }
   int source() const { return source_; }
 
-  /// The joiners and their source together, ascending; none if no node came back.
-  std::vector<int> fetchers() const;
+  struct Fetch {
+    int source;
+    std::vector<int> members;  ///< with the source, ascending
+  };
+
+  /// How the joiners get their state. Given a label for each node, they prefer a source that has their own.
+  std::vector<Fetch> fetches(const std::vector<int>& groups = {}) const;
 
   /// What the failures add to this step.
   const Hold& hold() const { return hold_; }

@@ -22,7 +22,7 @@ bool trains_one_model(const RunSpec& spec) {
     const int64_t last = std::min(sync.last_step, spec.steps);
     return sync.at.every() < int64_t{1} << 59U &&
            sync.at.count_until(last) > sync.at.count_until(spec.first_step) && sync.island_size != 1 &&
-           std::set(sync.groups.begin(), sync.groups.end()).size() < 2;
+           (sync.is_between_groups || std::set(sync.groups.begin(), sync.groups.end()).size() < 2);
   };
   return spec.nodes == 1 || spec.traits.has_server ||
          std::ranges::any_of(spec.strategy.stages, [&](const StageSpec& stage) {

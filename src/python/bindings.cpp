@@ -170,13 +170,15 @@ void bind_setup(py::module_& module) {
       .def("forecast",
            [](Setup& setup, int64_t every, int64_t offset, std::optional<int64_t> bytes, bool as_gather,
               int64_t overlap, std::optional<int64_t> island_size, bool via_master, bool during_backward,
-              const std::vector<int>& groups, bool leaves_weights, const py::object& targets) {
+              const std::vector<int>& groups, bool leaves_weights, bool is_between_groups,
+              const py::object& targets) {
              setup.forecast({.at = Period(std::max<int64_t>(every, 1), offset),
                              .billing = {bytes, as_gather, overlap, during_backward},
                              .island_size = island_size,
                              .via_master = via_master,
                              .groups = groups,
                              .leaves_weights = leaves_weights,
+                             .is_between_groups = is_between_groups,
                              .targets = targets_of(targets)});
            })
       .def("slots", [](const Setup& setup) { return python_slots(setup.layout()); });

@@ -30,10 +30,12 @@ std::string default_optimizer_of(const std::string& stage, const StageContext& c
   trial.outer_schedule = context.outer_schedule;
   trial.cohort = context.cohort;
   trial.regions = context.regions;
+  trial.gradient_groups = context.gradient_groups;
   trial.clients = context.clients;
   trial.outer_defaults[stage] = {};
   NodeState state(at::kMeta);
   state.optimizer = earlier.optimizer;
+  state.gradients_are_replicated = earlier.gradients_are_replicated;
   make_stage(stage, trial, state);
   return trial.stages.at(stage).default_optimizer;
 }

@@ -72,6 +72,9 @@ StageWork work_of(const StageSpec& stage, const StageContext& context) {
         static_cast<double>(stage.weights_sync().at.every()) / static_cast<double>(sync.at.every());
     bytes +=
         static_cast<double>(sync.billing.bytes.value_or(4 * weights)) * (sync.leaves_weights ? share : 1);
+    const bool hands_on = sync.is_between_groups &&
+                          std::set(sync.groups.begin(), sync.groups.end()).size() < sync.groups.size();
+    if (hands_on) bytes += static_cast<double>(4 * weights);
   }
   const double per_byte = bytes > 0 ? static_cast<double>(weights) / bytes : 0;
   return {
@@ -195,6 +198,7 @@ StrategySpec rehearse(const std::vector<std::string>& names, StageContext& conte
   strategy.outer_schedule = context.outer_schedule;
   strategy.master_scope = context.master_scope;
   strategy.server = context.server;
+  strategy.gradient_groups = context.gradient_groups;
   strategy.node_state = state.all.tensors();
   strategy.master_state = context.master.tensors();
   for (const auto& [name, tensor] : strategy.node_state) {

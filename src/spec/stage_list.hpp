@@ -102,6 +102,7 @@ struct StageContext {
   std::map<std::string, StageSpec> stages{};
   std::map<std::string, std::unique_ptr<Server>> servers{};      ///< by stage
   std::vector<int> regions = std::vector<int>(examples.size());  ///< of each node or client
+  std::vector<int> gradient_groups{};                            ///< see Setup::replicate_gradients()
   NodeWeights batches{};
   std::optional<ServerSpec> server{};
   /// Outside lockstep: by region and global_server, or under a quorum by fragment.
@@ -158,8 +159,9 @@ struct StrategySpec {
   NamedTensors node_state;                ///< with no memory, like the next
   NamedTensors master_state;
   std::set<std::string> replicated_names;
-  double node_state_bytes = 0;   ///< beside weights and gradients
-  int64_t replicated_bytes = 0;  ///< the part of that which a rejoining node fetches
+  std::vector<int> gradient_groups;  ///< see Setup::replicate_gradients()
+  double node_state_bytes = 0;       ///< beside weights and gradients
+  int64_t replicated_bytes = 0;      ///< the part of that which a rejoining node fetches
   double master_state_bytes = 0;
   double client_state_bytes = 0;  ///< of each client that has taken part
   RoundDefaults round_defaults;

@@ -58,7 +58,9 @@ class StageSetup final : public Setup {
   Key key(std::string_view purpose) const override { return context_->key.fold(prefix_).fold(purpose); }
   void access(const Access& access) override { context_->stages[stage_].access = access; }
   void uses_codec() override { context_->stages[stage_].has_codec = true; }
-  void replicate_gradients() override { state_->gradients_are_replicated = true; }
+  std::vector<int> gradient_groups() const override {
+    return state_->gradients_are_replicated ? context_->gradient_groups : std::vector<int>();
+  }
   void warn(const std::string& message) override { context_->warnings.insert(message); }
 
   void scratch(const ScratchBytes& scratch) override {
@@ -67,13 +69,21 @@ class StageSetup final : public Setup {
             std::max(most.gathered, scratch.gathered)};
   }
 
+  void replicate_gradients(const std::vector<int>& groups) override {
+    if (!groups.empty() && std::ssize(groups) != nodes())
+      throw InputError("the stage ", stage_, " must give a group for each of the ", nodes(), " nodes");
+    state_->gradients_are_replicated = true;
+    context_->gradient_groups = groups;
+  }
+
   std::vector<int> regions() const override {
     context_->stages[stage_].reads_regions = true;
     return context_->regions;
   }
 
   void forecast(const Forecast& sync) override {
-    if (!sync.groups.empty() && (std::ssize(sync.groups) != nodes() || sync.island_size))
+    if ((!sync.groups.empty() || sync.is_between_groups) &&
+        (std::ssize(sync.groups) != nodes() || sync.island_size))
       throw InputError("the forecast of ", stage_,
                        " must give either an island size, or a group for each of the ", nodes(), " nodes");
     context_->stages[stage_].syncs.push_back(sync);

@@ -61,6 +61,8 @@ STRATEGIES = {
     "eager-diloco": {"eager-diloco.every": 3},
     "des-loc": {"des-loc.every": 2, "des-loc.first-every": 3, "des-loc.second-every": 6},
     "mt-dao": {"mt-dao.every": 2, "mt-dao.second-every": 4},
+    "gossip": {"gossip.every": 2},
+    "site-diloco": {"site-diloco.every": 3},
     "powersgd": {"powersgd.start": 2, "powersgd.rank": 2},
 }
 ASYNC_STRATEGIES = {
@@ -69,6 +71,7 @@ ASYNC_STRATEGIES = {
     # Its nodes never wait, so on the default link a tiny run would end before a message arrived.
     "decoupled-diloco": {"decoupled-diloco.every": 3, "network.latency": "2ms"},
     "fedbuff": {"fedbuff.every": 2, "fedbuff.buffer": 2},
+    "ad-psgd": {"ad-psgd.every": 2},
     "halos": {
         "halos.every": 1,
         "halos.relay-every": 3,

@@ -103,6 +103,9 @@ const Texts other_values{{"run.steps", "20"},
                          {"failures.notice", "1s"},
                          {"failures.recovery", "1s"},
                          {"failures.state", "lost"},
+                         {"failures.corrupt", "1:sign-flip"},
+                         {"gossip.graph", "ring"},
+                         {"ad-psgd.graph", "ring"},
                          {"plan.parameters", "7e9"},
                          {"failures.script", "1:1-9"},
                          {"clients.count", "12"},
@@ -181,7 +184,9 @@ class EveryOption : public testing::TestWithParam<const char*> {
     std::set<std::string> seen = not_varied;
     for (const Component& component : catalogue()) {
       const bool is_its = std::ranges::count(spec.settings.stage_names, component.name) > 0;
-      if (component.kind == "codec" || (only_its_stages && !(is_its && component.kind == "stage"))) continue;
+      if (component.kind == "codec" || component.kind == "merge rule" ||
+          (only_its_stages && !(is_its && component.kind == "stage")))
+        continue;
       for (const Option& listed : component.options) {
         // These are declared to change no result, or only its last bits.
         if (listed.effect == Effect::launch || listed.effect == Effect::rounding) continue;
@@ -222,7 +227,9 @@ INSTANTIATE_TEST_SUITE_P(
         "strategy.kind = async-diloco\nasync-diloco.every = 2\nnetwork.slowdown = 1,3,1,2",
         "strategy.kind = demo", "strategy.kind = eager-diloco\neager-diloco.every = 4",
         "strategy.kind = des-loc\ndes-loc.every = 2\ndes-loc.second-every = 4",
-        "strategy.kind = mt-dao\nmt-dao.every = 2\nmt-dao.second-every = 4",
+        "strategy.kind = mt-dao\nmt-dao.every = 2\nmt-dao.second-every = 4", "strategy.kind = gossip",
+        "strategy.kind = ad-psgd\nnetwork.slowdown = 1,3,1,2",
+        "strategy.kind = site-diloco\nsite-diloco.every = 4\nnetwork.regions = a,a,b,b",
         "strategy.kind = fedasync\nfedasync.every = 2\nnetwork.slowdown = 1,3,1,2",
         "strategy.kind = fedavg\nfedavg.every = 4\ndata.partition = contiguous",
         "strategy.kind = fedprox\nfederated.every = 4", "strategy.kind = late-sync",

@@ -72,7 +72,7 @@ class Group:
 
     def merge(self, change: Tensor, merger: Merger, **billing: Any) -> Collective:
         """Takes the place of mean for a flat change, with the rule that the stage's option `merge` names."""
-        return self._ask("merge", change, merger=merger.raw, **billing)
+        return self._ask("merge", change, merger=merger._merger, **billing)
 
     def mean_via_master(self, values: Tensor, **billing: Any) -> Collective:
         """The stage's server, or else its on_master(mean, step), may change the mean in place."""

@@ -216,7 +216,7 @@ class Setup(Options):
         """The option `codec` and those that go with it, for one value per weight."""
         import _skerry
 
-        return Compressor(_skerry.Compressor(self._live(), *([merger.raw] if merger else [])))
+        return Compressor(_skerry.Compressor(self._live(), *([merger._merger] if merger else [])))
 
     def part(self, name: str, slots: Iterable[Slot], **defaults: Default) -> Part:
         """For a helper that works on some of the weights.
@@ -327,12 +327,14 @@ class Setup(Options):
         via_master: bool = False,
         during_backward: bool = False,
         leaves_weights: bool = False,
+        between_groups: bool = False,
         to: Callable[[int, int, list[int]], Iterable[int]] | None = None,
         requantise: object = None,
     ) -> None:
         """Announces a sync, for --dry-run and for the measurements just before it.
 
         `groups` has a label for each node, if those with equal labels sync among themselves.
+        With `between_groups`, their first nodes sync, and each then broadcasts the result to its group.
         `leaves_weights` marks a sync of other state, which does not end a round.
         `to(step, node, live)` gives the nodes that a node sends to, if the sync is an exchange.
         `requantise` takes no time. It is accepted so that `**compressor.billing` can be passed.
@@ -348,6 +350,7 @@ class Setup(Options):
             during_backward,
             list(groups),
             leaves_weights,
+            between_groups,
             to and (lambda step, live: [list(map(int, to(step, node, live))) for node in live]),
         )
 
@@ -370,9 +373,9 @@ class Setup(Options):
         """
         self._live().scratch(working, held, gathered)
 
-    def replicate_gradients(self) -> None:
-        """Says that all nodes leave this stage with the same gradients."""
-        self._live().replicate_gradients()
+    def replicate_gradients(self, groups: Iterable[int] = ()) -> None:
+        """Says that all nodes leave this stage with the same gradients, or all that have equal labels."""
+        self._live().replicate_gradients(list(groups))
 
     def warn(self, message: str) -> None:
         """Tells the user, once and before training, of settings that are probably not meant."""

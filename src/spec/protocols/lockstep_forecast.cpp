@@ -42,11 +42,15 @@ void add_announced(const RunSpec& spec, const StrategySpec& strategy, int stage,
                    transfers);
       continue;
     }
-    const auto groups =
-        !sync.groups.empty() ? cut_groups(live, sync.groups)
-        : sync.island_size.value_or(spec.nodes) < std::ssize(live)
-            ? cut_islands(live, *sync.island_size, spec.stage_key(stage, islands_purpose, step))
-            : std::vector<std::vector<int>>{live};
+    auto groups = !sync.groups.empty() ? cut_groups(live, sync.groups)
+                  : sync.island_size.value_or(spec.nodes) < std::ssize(live)
+                      ? cut_islands(live, *sync.island_size, spec.stage_key(stage, islands_purpose, step))
+                      : std::vector<std::vector<int>>{live};
+    std::vector<std::vector<int>> sites;
+    if (sync.is_between_groups) {
+      sites = std::exchange(groups, {{}});
+      for (const std::vector<int>& site : sites) groups.front().push_back(site.front());
+    }
     for (const std::vector<int>& members : groups) {
       const Pattern usual = sync.billing.as_gather ? Pattern::all_gather : Pattern::all_reduce;
       if (const auto pattern = billed_pattern(usual, members, sync.via_master))
@@ -58,16 +62,21 @@ void add_announced(const RunSpec& spec, const StrategySpec& strategy, int stage,
                              {members.size() > 1 ? with_buffers : bytes},
                              sync.billing.during_backward});
     }
+    for (const std::vector<int>& site : sites) {
+      if (sites.size() > 1 && site.size() > 1)
+        transfers.push_back(
+            {stage, Pattern::broadcast, 0, site.front(), site, {spec.model.layouts().bytes()}});
+    }
   }
 }
 
 std::vector<Transfer> announced_transfers(const RunSpec& spec, const StrategySpec& strategy, int64_t step,
                                           const Membership& membership) {
   std::vector<Transfer> transfers;
-  if (!membership.joiners().empty())
+  for (const auto& [source, members] : membership.fetches(strategy.gradient_groups))
     transfers.push_back({.pattern = Pattern::fetch,
-                         .leader = membership.source(),
-                         .members = membership.fetchers(),
+                         .leader = source,
+                         .members = members,
                          .bytes = {spec.model.layouts().bytes() + strategy.replicated_bytes}});
   const std::vector<int> live = membership.live_nodes();
   for (int stage = 0; stage < std::ssize(strategy.stages); ++stage)

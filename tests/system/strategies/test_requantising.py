@@ -63,7 +63,8 @@ def test_every_stage_that_averages_through_a_codec_quantises_the_mean_or_pays_fo
     )
     # In lockstep, the other stages that have a server sync by the same code as diloco, and mt-dao is des-loc.
     servers = {"async-diloco", "decoupled-diloco", "fedasync", "fedbuff", "federated", "halos"}
-    assert set(listed) - servers - {"mt-dao"} == set(STAGES)
+    # test_sites.py has the two stages of site-diloco, which need regions.
+    assert set(listed) - servers - {"mt-dao", "site-all-reduce", "site-diloco"} == set(STAGES)
     Path("codecs_of_mine.py").write_text(CODECS)
     shared = {
         "run.nodes": 4,
