@@ -10,6 +10,7 @@ from skerry.console import reporting
 from skerry.errors import InputError, StoppedError
 from skerry.reading.files import printable
 from skerry.tuning import open_study, tune
+from skerry.tuning.methods import Methods
 from skerry.tuning.program import Program
 
 
@@ -73,7 +74,7 @@ def main() -> None:
             raise InputError("skerry-tune starts mpirun itself; run it alone, with --ranks")
         if arguments.list:
             study = open_study(arguments.study, options)
-            Program(study, 1).listing({})
+            Methods(Program(study, 1))  # which checks the study, and finds its default ranges
             print(f"Goal: the lowest {study.goal.label}, for {study.budget:g} runs per method")
             for arm in study.arms or [""]:
                 print(

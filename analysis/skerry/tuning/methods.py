@@ -63,6 +63,8 @@ class Methods:
                 raise InputError(
                     f"other arms start from {self.arm(run)}, so it cannot have ranges; remove them"
                 )
+        if study.wants_defaults:
+            self._add_defaults()
         root = next(run for run in self._runs.values() if run.trunk is None)
         corner = {} if root.number in self._trunks else _corners(study.ranges(self.arm(root)))[0]
         self.out = (
@@ -72,6 +74,20 @@ class Methods:
 
     def arm(self, run: Listed) -> str:
         return run.name.partition(",")[0] if self.program.study.arms else ""
+
+    def _add_defaults(self) -> None:
+        study = self.program.study
+        tuned = {run.name for run in self._runs.values() if run.number not in self._trunks}
+        # The plans come first, while each arm has only its own ranges.
+        plans = [
+            (self.arm(run), self.program.plan(run, _corners(study.ranges(self.arm(run)))[0]))
+            for run in self._detached
+            if run.name in tuned
+        ]
+        for arm, plan in plans:
+            study.add_defaults(arm, [key for key, value in plan.items() if value != UNUSED])
+        if not any(study.ranges(arm) for arm, _ in plans):
+            study.refuse_no_ranges()
 
     def origin(self, run: Listed, seed: int) -> dict[str, str]:
         """The option that starts a run from its trunk, which is trained first if need be."""

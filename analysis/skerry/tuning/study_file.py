@@ -4,15 +4,24 @@ import codecs
 import difflib
 import math
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from skerry.comparing.goals import Goal
 from skerry.errors import InputError
 from skerry.program.launching import Options, option_text
+from skerry.tuning.defaults import DEFAULT_RANGES
 from skerry.tuning.ranges import Range, parse_range
 
-TUNE_KEYS = ("tune.target", "tune.target-accuracy", "tune.within", "tune.budget", "tune.seed")
+TUNE_KEYS = (
+    "tune.target",
+    "tune.target-accuracy",
+    "tune.within",
+    "tune.budget",
+    "tune.seed",
+    "tune.defaults",
+)
 # Varying these would change the question, and not the method.
 NOT_TUNED = re.compile(r"run\.(?!nodes|precision).*|(eval|network|failures|checkpoint|grid|study|tune)\..*")
 BLANKS = " \t\u00a0\u200b\ufeff"
@@ -74,7 +83,9 @@ class StudyFile:
             for key, entry in self._flags.entries.items()
             if not key.startswith(("tune.", "range."))
         }
+        self._defaults: dict[str, dict[str, Range]] = {}
         self._check()
+        self.wants_defaults = self._read_defaults()
         self.goal = self._read_goal()
         self.budget = self._number("budget", 10)
         self.seed = int(self._number("seed", 0))
@@ -86,12 +97,39 @@ class StudyFile:
 
     def ranges(self, arm: str) -> dict[str, Range]:
         """Precedence, highest first: command line, arm, study. Setting an option removes an earlier range."""
-        ranges: dict[str, Range] = {}
+        ranges = self._defaults.get(arm, {})
         for source in (self._study, self.arms.get(arm, Source()), self._flags):
             ranges = {key: value for key, value in ranges.items() if key not in source.entries}
             for key, entry in source.under("range.").items():
                 ranges[key] = parse_range(entry.text, f"{entry.place}: the range of {key}")
         return ranges
+
+    def add_defaults(self, arm: str, used: Iterable[str]) -> None:
+        """Gives the arm the default ranges of those options, below all that the study says."""
+        keys = set(used) - self._axes()
+        self._defaults.setdefault(arm, {}).update(
+            {key: parse_range(text, key) for key, text in DEFAULT_RANGES.items() if key in keys}
+        )
+
+    def _axes(self) -> set[str]:
+        return {
+            key for source in [self._study, *self.arms.values(), self._flags] for key in source.under("grid.")
+        }
+
+    def _read_defaults(self) -> bool:
+        has_ranges = any([self.ranges(arm) for arm in self.arms or [""]])
+        if (entry := (self._study.under("tune.") | self._flags.under("tune.")).get("defaults")) is None:
+            return not has_ranges
+        if entry.text.lower() not in ("true", "false"):
+            raise InputError(f"{entry.place}: tune.defaults must be true or false, got {entry.text!r}")
+        if entry.text.lower() == "false" and not has_ranges:
+            self.refuse_no_ranges()
+        return entry.text.lower() == "true"
+
+    def refuse_no_ranges(self) -> None:
+        raise InputError(
+            f"{self.path} has nothing to tune; under [range], add one such as optim.lr = 1e-4 .. 1e-2 log"
+        )
 
     def _scan(self) -> None:
         source, section = self._study, ""
@@ -120,7 +158,6 @@ class StudyFile:
 
     def _check(self) -> None:
         sources = [self._study, *self.arms.values(), self._flags]
-        axes = {key for source in sources for key in source.under("grid.")}
         for source in sources:
             for key, entry in source.under("tune.").items():
                 if source is not self._study and source is not self._flags:
@@ -135,17 +172,13 @@ class StudyFile:
                     raise InputError(
                         f"{entry.place}: {key} cannot be tuned; list its values under [grid] instead"
                     )
-                if key in axes:
+                if key in self._axes():
                     raise InputError(
                         f"{entry.place}: {key} has a range and is in a grid; keep one of the two"
                     )
         if "run.seed" in self.options:
             raise InputError(
                 "the search's seed is tune.seed, and the winners' are grid.run.seed; set one of those"
-            )
-        if not any([self.ranges(arm) for arm in self.arms or [""]]):
-            raise InputError(
-                f"{self.path} has nothing to tune; under [range], add one such as optim.lr = 1e-4 .. 1e-2 log"
             )
 
     def _number(self, name: str, default: float) -> float:
@@ -167,7 +200,9 @@ class StudyFile:
         """A goal on the command line replaces the study's, whatever the kinds of the two."""
         for source in (self._flags, self._study):
             given = {
-                key: each for key, each in source.under("tune.").items() if key not in ("budget", "seed")
+                key: each
+                for key, each in source.under("tune.").items()
+                if key not in ("budget", "seed", "defaults")
             }
             if not given:
                 continue

@@ -1,6 +1,7 @@
 """skerry-tune: its study files, its pruning, and whole searches against plain runs and a grid."""
 
 import os
+import re
 import subprocess
 import warnings
 from pathlib import Path
@@ -9,9 +10,22 @@ import numpy as np
 import pandas as pd
 import pytest
 import skerry
-from harness import ROOT, assert_same_bits, call, read, steps_done, train, wait_for, write_study
+from harness import (
+    ALL_STRATEGIES,
+    FEDERATED_STRATEGIES,
+    ROOT,
+    assert_same_bits,
+    call,
+    read,
+    steps_done,
+    train,
+    wait_for,
+    write_study,
+)
 from skerry.comparing.goals import Goal
-from skerry.tuning.methods import Span
+from skerry.tuning.defaults import DEFAULT_RANGES
+from skerry.tuning.methods import Methods, Span
+from skerry.tuning.program import Program
 from skerry.tuning.ranges import Choices, Interval
 from skerry.tuning.study_file import StudyFile
 from skerry.tuning.trial import Result, Trial
@@ -96,6 +110,31 @@ def test_a_trial_is_compared_at_equal_times_and_ends_when_it_cannot_win(study):
     assert (
         conduct(Goal(), *[rival(1, -0.01, 3)] * 3, rival(1, 0.01, 2))[0] == "complete"
     )  # a slow starter leads
+
+
+def test_a_study_with_no_ranges_gets_those_of_each_method():
+    write_study(
+        "[run]\nnodes = 2\n[arm ddp]\n[arm gossip]\nstrategy.kind = gossip\noptim.lr = 0.1\n"
+        "[arm sites]\nstrategy.kind = site-diloco\ngrid.site-diloco.every = 2, 4\n"
+    )
+    listed = call(["skerry-tune", "study.ini", "--list"]).stdout.splitlines()[1:]
+    assert [re.findall(r"(\S+) = ", line) for line in listed] == [
+        ["optim.lr"],
+        ["gossip.every"],
+        ["optim.lr", "site-diloco.lr"],
+    ]
+    own = ["skerry-tune", "study.ini", "--list", "--range.optim.clip", "0.1 .. 2.0"]
+    assert "gossip.every" not in call(own).stdout
+    assert "gossip.every" in call([*own, "--tune.defaults", "true"]).stdout
+    assert "nothing to tune" in call(["skerry-tune", "study.ini", "--tune.defaults", "false"], code=2).stderr
+
+
+@pytest.mark.slow
+def test_every_strategy_can_run_at_both_ends_of_its_default_ranges():
+    kinds = ALL_STRATEGIES | FEDERATED_STRATEGIES
+    write_study("[run]\nnodes = 2\n" + "".join(f"[arm {kind}]\nstrategy.kind = {kind}\n" for kind in kinds))
+    methods = Methods(Program(StudyFile(Path("study.ini"), {}), 1)).prepare()
+    assert {key for method in methods for key in method.ranges} == set(DEFAULT_RANGES)
 
 
 TWO_METHODS = """
