@@ -129,10 +129,10 @@ class Driver {
       steps[i] = {stages_[i].next_sync(0)};
       if (const int64_t second = stages_[i].next_sync(steps[i][0]); second < longest_check)
         steps[i].push_back(second);
-      // A sync of other state may be far rarer than that of the weights.
+      // A stage's other syncs may be far rarer, or begin later.
       for (const Forecast& sync : stages_[i].syncs) {
         const int64_t first = sync.at.next_after(0);
-        if (sync.leaves_weights && first > steps[i].back() && first < longest_check)
+        if (first <= sync.last_step && first > steps[i].back() && first < longest_check)
           steps[i].push_back(first);
       }
     }

@@ -53,6 +53,13 @@ std::vector<std::string> stage_warnings(const std::vector<StageSpec>& stages, in
                              : concat(stage.name, " first syncs at step ", stage.next_sync(first_step),
                                       " but the run ends at step ", steps,
                                       ", so it will never sync; shorten its period, or lengthen the run"));
+      continue;
+    }
+    for (const Forecast& sync : stage.syncs) {
+      if (sync.leaves_weights && !comes(sync))
+        warnings.push_back(concat(stage.name, " first syncs some of its state at step ",
+                                  sync.at.next_after(first_step), " but the run ends at step ", steps,
+                                  "; shorten that period, or lengthen the run"));
     }
   }
   if (updaters.size() > 1)

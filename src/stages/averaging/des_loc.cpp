@@ -30,10 +30,6 @@ class Moment {
     }
     options.used_only_if({option}, {bytes_ > 0, "optim.kind", concat("keeps a ", which, " moment")});
     if (bytes_ == 0) return;
-    if (period_.next_after(0) > setup.steps_for_now())
-      setup.warn(concat("the ", which, " moment first syncs at step ", period_.next_after(0),
-                        " but the run ends at step ", setup.steps_for_now(), "; lower ", options.key(option),
-                        ", or lengthen the run"));
     if (!is_in_place()) setup.scratch({.held = bytes_});
     setup.forecast({.at = period_, .billing = {.bytes = bytes_}, .leaves_weights = true});
   }

@@ -155,5 +155,5 @@ def test_the_moments_periods_follow_that_of_the_weights_and_a_run_says_if_one_ne
     train("trunk", {"strategy.kind": "des-loc", "des-loc.every": 1, "run.nodes": 2})
     done = skerry("train", "trunk/config.ini", "--des-loc.every", 2, "--run.out", "other")
     assert "bytes of state every 6 steps" in done.stdout
-    assert "the second moment first syncs at step 12" in done.stderr
+    assert "first syncs some of its state at step 12" in done.stderr
     assert "the first moment" not in done.stderr
