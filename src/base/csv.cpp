@@ -29,6 +29,8 @@ std::vector<std::string> split_cells(std::string_view line, char separator) {
 
 std::vector<CsvRow> parse_csv(std::string_view bytes, const std::string& source) {
   static const std::regex decimal_comma(R"((0,\d{1,20}|\d{1,20},(\d{1,2}|\d{4,20}))( ?[a-zA-Z/]{1,10})?)");
+  // A spreadsheet's #N/A or #REF! is no comment, and its row must not vanish.
+  static const std::regex error_cell(R"(^\s*#(N/A|[A-Z/0]{3,7}[!?])\s*[,;\t])");
   const std::string text = normalize_text(bytes, source);
   std::vector<std::pair<int, std::string_view>> lines;
   int number = 0;
@@ -37,7 +39,9 @@ std::vector<CsvRow> parse_csv(std::string_view bytes, const std::string& source)
     end = std::min(text.find('\n', start), text.size());
     const std::string_view line = std::string_view(text).substr(start, end - start);
     ++number;
-    if (line.find_first_not_of(",;\t\" ") != std::string::npos && !trim(line).starts_with('#'))
+    const bool is_comment =
+        trim(line).starts_with('#') && !std::regex_search(line.begin(), line.end(), error_cell);
+    if (line.find_first_not_of(",;\t\" ") != std::string::npos && !is_comment)
       lines.emplace_back(number, line);
   }
   const char separator = std::ranges::max({'\t', ';', ','}, {}, [&](char sign) {
