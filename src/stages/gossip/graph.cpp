@@ -10,13 +10,12 @@
 namespace skerry {
 namespace {
 
-// The cells of a row, which may also be parted by spaces. NetworkX ends a line with {} for no attributes.
-std::vector<std::string> words_in(const CsvRow& row) {
+// Spaces may part the cells too. NetworkX ends such a line with {} for an edge with no attributes.
+std::vector<std::string> cells_of(const CsvRow& row) {
+  if (row.cells.size() > 1) return row.cells;
   std::vector<std::string> words;
-  std::istringstream line(join(row.cells, " "));
-  for (std::string word; line >> word && !word.starts_with('#');) {
-    if (word != "{}") words.push_back(word);
-  }
+  std::istringstream line(row.cell(0));
+  for (std::string word; line >> word && word != "{}" && word != "#";) words.push_back(word);
   return words;
 }
 
@@ -25,6 +24,49 @@ std::optional<double> number_in(const std::string& word) {
   double number = 0;
   const auto [end, error] = std::from_chars(word.data(), word.data() + word.size(), number);
   return error == std::errc() && end == word.data() + word.size() ? std::optional(number) : std::nullopt;
+}
+
+// Where a row has its sender and its receiver. With no heading that says so, it has those two cells alone.
+struct EdgeColumns {
+  void read_heading(const CsvRow& row) {
+    std::vector<std::string> names = cells_of(row);
+    for (std::string& name : names) std::ranges::transform(name, name.begin(), ::tolower);
+    const auto column_of = [&](const std::vector<std::string>& words) {
+      return static_cast<size_t>(std::ranges::find_first_of(names, words) - names.begin());
+    };
+    if (column_of({"weight"}) < names.size())
+      throw InputError(row.place, ": an edge's weight follows from the graph; remove that column");
+    const size_t sender = column_of({"from", "source", "src", "sender"});
+    const size_t receiver = column_of({"to", "target", "dst", "destination", "receiver"});
+    if (std::max(sender, receiver) < names.size()) *this = {sender, receiver, names.size()};
+  }
+
+  size_t from = 0;
+  size_t to = 1;
+  size_t count = 2;
+};
+
+std::vector<std::pair<int, int>> edges_in(const std::vector<CsvRow>& rows, int nodes) {
+  std::vector<std::pair<int, int>> edges;
+  EdgeColumns columns;
+  for (const CsvRow& row : rows) {
+    const std::vector<std::string> cells = cells_of(row);
+    if (edges.empty() &&
+        std::ranges::none_of(cells, [](const auto& cell) { return number_in(cell).has_value(); })) {
+      columns.read_heading(row);
+      continue;
+    }
+    const auto node_in = [&](size_t column) {
+      const double number = column < cells.size() ? number_in(cells[column]).value_or(-1) : -1;
+      if (cells.size() <= columns.count && number >= 0 && number < nodes &&
+          number == static_cast<int>(number))
+        return static_cast<int>(number);
+      throw InputError(row.place, ": an edge is two nodes from 0 to ", nodes - 1, ", as in 0,1; got '",
+                       join(row.cells, ","), "'. Mend that row, or set run.nodes");
+    };
+    edges.emplace_back(node_in(columns.from), node_in(columns.to));
+  }
+  return edges;
 }
 
 std::vector<bool> reached_from(int start, const Targets& edges) {
@@ -66,23 +108,7 @@ PeerGraph::PeerGraph(const Setup& setup, const std::vector<std::string>& words, 
 
 void PeerGraph::read_edges(const Section& options, const std::vector<CsvRow>& rows) {
   const auto nodes = static_cast<int>(edges_.size());
-  for (const CsvRow& row : rows) {
-    const std::vector<std::string> words = words_in(row);
-    const bool is_heading = &row == rows.data() && std::ranges::none_of(words, [](const std::string& word) {
-      return number_in(word).has_value();
-    });
-    if (is_heading && words.size() == 2 && is_directed_ && (words[0] == "to" || words[0] == "target"))
-      throw InputError(row.place, ": the sender must come first in a row; swap the two columns");
-    if (is_heading || words.empty()) continue;
-    const auto is_node = [&](const std::string& word) {
-      const double number = number_in(word).value_or(-1);
-      return number >= 0 && number < nodes && number == static_cast<int>(number);
-    };
-    if (words.size() != 2 || !std::ranges::all_of(words, is_node))
-      throw InputError(row.place, ": an edge is two nodes from 0 to ", nodes - 1, ", as in 0,1; got '",
-                       join(row.cells, ","), "'. Mend that row, or set run.nodes");
-    const auto from = static_cast<int>(*number_in(words[0]));
-    const auto to = static_cast<int>(*number_in(words[1]));
+  for (const auto& [from, to] : edges_in(rows, nodes)) {
     if (from == to) continue;  // a node always has its own weights
     edges_[from].push_back(to);
     if (!is_directed_) edges_[to].push_back(from);

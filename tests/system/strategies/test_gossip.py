@@ -121,13 +121,15 @@ def test_a_plan_and_a_retimed_run_equal_the_run(graph):
     "form",
     [
         ("{} {} {{}}\n", ""),
+        ("ok,{1},,{0}\n", "My graph\nnote,To,,From\n"),
         ("{};{}\r\n", "Source;Target\r\n", "utf-8-sig"),
         ("{}.0\t{}.0\n\n", "# edges\n", "utf-16"),
     ],
 )
 def test_a_file_of_edges_may_be_saved_in_many_ways(form):
-    clean = trained("clean", GOSSIP | write_edges() | {"run.steps": 2})
-    assert_close(trained("saved", GOSSIP | write_edges(*form) | {"run.steps": 2}), clean, 0, LOSSES)
+    options = GOSSIP | {"run.steps": 2, "gossip.directed": "true"}
+    clean = trained("clean", options | write_edges())
+    assert_close(trained("saved", options | write_edges(*form)), clean, 0, LOSSES)
 
 
 @pytest.mark.parametrize(
@@ -135,6 +137,8 @@ def test_a_file_of_edges_may_be_saved_in_many_ways(form):
     [
         ("0,1\n1,5\n", {}, "edges.csv:2: an edge is two nodes from 0 to 4"),
         ("0,1,0.5\n", {}, "edges.csv:1: an edge is two nodes"),
+        ("0,1\n#N/A,2\n", {}, "edges.csv:2: an edge is two nodes"),
+        ("from,to,weight\n0,1,2\n", {}, "remove that column"),
         ("0,1\n1,2\n3,4\n", {}, "no path from node 0 to node 3"),
         ("0,1\n1,2\n2,3\n3,4\n", {"gossip.directed": "true"}, "no path from node 1 to node 0"),
         ("", {"gossip.graph": "rign"}, "ring"),
