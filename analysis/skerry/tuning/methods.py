@@ -85,7 +85,7 @@ class Methods:
             if run.name in tuned
         ]
         for arm, plan in plans:
-            study.add_defaults(arm, [key for key, value in plan.items() if value != UNUSED])
+            study.add_defaults(arm, {key: value for key, value in plan.items() if value != UNUSED})
         if not any(study.ranges(arm) for arm, _ in plans):
             study.refuse_no_ranges()
 

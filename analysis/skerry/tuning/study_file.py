@@ -4,14 +4,14 @@ import codecs
 import difflib
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from skerry.comparing.goals import Goal
 from skerry.errors import InputError
 from skerry.program.launching import Options, option_text
-from skerry.tuning.defaults import DEFAULT_RANGES
+from skerry.tuning.defaults import default_ranges
 from skerry.tuning.ranges import Range, parse_range
 
 TUNE_KEYS = (
@@ -104,11 +104,11 @@ class StudyFile:
                 ranges[key] = parse_range(entry.text, f"{entry.place}: the range of {key}")
         return ranges
 
-    def add_defaults(self, arm: str, used: Iterable[str]) -> None:
+    def add_defaults(self, arm: str, used: Mapping[str, str]) -> None:
         """Gives the arm the default ranges of those options, below all that the study says."""
-        keys = set(used) - self._axes()
+        axes = self._axes()
         self._defaults.setdefault(arm, {}).update(
-            {key: parse_range(text, key) for key, text in DEFAULT_RANGES.items() if key in keys}
+            {key: value for key, value in default_ranges(used).items() if key not in axes}
         )
 
     def _axes(self) -> set[str]:

@@ -23,7 +23,7 @@ from harness import (
     write_study,
 )
 from skerry.comparing.goals import Goal
-from skerry.tuning.defaults import DEFAULT_RANGES
+from skerry.tuning.defaults import DEFAULT_RANGES, default_ranges
 from skerry.tuning.methods import Methods, Span
 from skerry.tuning.program import Program
 from skerry.tuning.ranges import Choices, Interval
@@ -127,6 +127,13 @@ def test_a_study_with_no_ranges_gets_those_of_each_method():
     assert "gossip.every" not in call(own).stdout
     assert "gossip.every" in call([*own, "--tune.defaults", "true"]).stdout
     assert "nothing to tune" in call(["skerry-tune", "study.ini", "--tune.defaults", "false"], code=2).stderr
+
+
+def test_default_ranges_suit_the_optimizers_and_the_length_of_the_run():
+    usual = dict.fromkeys(["optim.lr", "diloco.lr", "diloco.every"], "1") | {"run.steps": "1000"}
+    assert [found.high for found in default_ranges(usual).values()] == [0.02, 100, 1.2]
+    other = usual | {"optim.kind": "sgd", "diloco.optimizer": "adam", "run.steps": "40"}
+    assert [found.high for found in default_ranges(other).values()] == [1, 10, 0.3]
 
 
 @pytest.mark.slow
