@@ -20,13 +20,9 @@ ModelState PeerModels::of(int node) const {
 }
 
 void PeerModels::average(int node, int partner) {
-  const ModelState own = of(node);
-  const ModelState other = of(partner);
-  own.params.add_(other.params).mul_(0.5);
-  if (own.statistics.numel() + own.counters.numel() > 0)
-    set_buffers_to_mean_of_rows(own, at::stack({own.statistics, other.statistics}),
-                                at::stack({own.counters, other.counters}));
-  other.assign(own);
+  // Buffers stay with their node. Adding its change to a mean, as for the weights, could make a variance
+  // negative.
+  of(partner).params.copy_(of(node).params.add_(of(partner).params).mul_(0.5));
 }
 
 void PeerModels::note_start(int node) { is_current_.mutable_data_ptr<int64_t>()[node] = 1; }

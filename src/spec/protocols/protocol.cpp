@@ -12,8 +12,9 @@ std::unique_ptr<const Protocol> Protocol::of(const RunSpec& spec, const Strategy
 
 Pace pace_of(const RunSpec& spec, const StrategySpec& strategy) {
   const int64_t messages = std::ranges::count_if(strategy.stages, &StageSpec::has_round_message);
-  const int64_t more = spec.model.layouts().buffer_bytes() + messages * 4 * spec.model.layout().size();
   Pace pace = strategy.server->pace;
+  const int64_t buffers = pace.pairing ? 0 : spec.model.layouts().buffer_bytes();  // peers keep their own
+  const int64_t more = buffers + messages * 4 * spec.model.layout().size();
   pace.upload_bytes += more;
   pace.download_bytes += more;
   if (pace.quorum) {

@@ -169,6 +169,16 @@ def test_buffers_take_the_same_edges():
     assert_close(gossip, trained("mean", options | {"strategy.kind": "fedavg"}), 1e-5, ("eval/local_loss",))
 
 
+def test_peers_keep_their_own_buffers_and_lose_no_update_of_them():
+    np.random.default_rng(0).integers(0, 10, (60, 3073), np.uint8).tofile("images.bin")
+    options = {"model.kind": "cnn", "model.width": 2, "model.heads": None, "data.train": "images.bin"}
+    options |= {"data.val": None, "run.nodes": 4, "run.steps": 12, "strategy.kind": "ad-psgd"}
+    train("run", SLOW | options)
+    run = library.load("run")
+    counts = {int(value) for name, value in run.weights().items() if name.endswith("num_batches_tracked")}
+    assert counts == {len(run.arrivals) // 4}
+
+
 PAIRS = reference.OPTIONS | SLOW | {"strategy.kind": "ad-psgd", "ad-psgd.every": 2, "run.nodes": 4}
 PAIRS |= {"network.slowdown": "1,1.3,2,9", "network.bandwidth": "10Mbit/s"}
 
