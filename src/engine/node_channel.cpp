@@ -33,6 +33,10 @@ void NodeChannel::begin_stage(int stage, int64_t step) {
 
 Tensor NodeChannel::corrupt(const Tensor& values, const Tensor& origin) {
   if (!spec_->corruption.changes_messages_of(node_)) return values;
+  // An update that passes through two stages would be corrupted twice.
+  const auto is_outer_step = [](const StageSpec& stage) { return stage.has_master && !stage.syncs.empty(); };
+  const std::vector<StageSpec>& stages = spec_->strategy.stages;
+  if (std::ranges::any_of(stages, is_outer_step) && !is_outer_step(stages.at(stage_))) return values;
   if (origin.defined() && origin.sizes() != values.sizes())
     throw RunError("a message's origin must have its shape, ", values.sizes(), ", got ", origin.sizes());
   const Tensor change = (origin.defined() ? values - origin : values.clone()).to(at::kFloat);

@@ -71,7 +71,7 @@ Corruption::Corruption(const FailureSettings& failures, const Network& network, 
   section.respell("corrupt", [](const std::string& list) { return spell_items(list, spell_misdeed); });
   for (const std::string& item : failures.corrupt) {
     const auto misdeed = parse_misdeed(item);
-    if (!misdeed)
+    if (!misdeed || (misdeed->kind == "noise" && misdeed->size < 0))
       section.refuse("corrupt", concat("must list items such as 2:sign-flip, 2:scale=10, 2:noise=1, 2:nan or "
                                        "0-3:labels; got '",
                                        item, "'"));

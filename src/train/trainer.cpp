@@ -17,7 +17,8 @@ SharedError divergence(const RunSpec& spec, int64_t step, const Parts&... parts)
   return SharedError(ExitCode::diverged, "the run diverged at step ", step, ": ", parts...,
                      ". The metrics up to there are kept; ",
                      spec.corruption.changes_messages()
-                         ? "if failures.corrupt is the cause, try a merge rule such as diloco.merge = median"
+                         ? "if failures.corrupt is the cause, use a strategy that has the option merge, such "
+                           "as diloco, and set that to median"
                          : "try a lower optim.lr, or set optim.clip");
 }
 

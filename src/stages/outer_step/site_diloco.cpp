@@ -30,7 +30,8 @@ class SiteDiLoCo final : public Stage {
         master_(setup.state("master", Scope::replicated, setup.initial_params())),
         outer_(setup.optimizer(Scope::replicated,
                                {{"optimizer", "sgd"}, {"momentum", "0.9"}, {"nesterov", "true"}})),
-        sites_(read_sites(setup)) {
+        sites_(read_sites(setup)),
+        has_corrupt_nodes_(setup.has_corrupt_nodes()) {
     const auto count = std::ssize(std::set(sites_.begin(), sites_.end()));
     merger_.choice().allow_senders(setup.options(), count, "the number of regions in network.regions");
     if (count == 1 && setup.nodes() > 1)
@@ -55,9 +56,13 @@ class SiteDiLoCo final : public Stage {
       for (const int member : site) weights.back() += world.weight(member);
     }
     const Group site = fixed_group(node, sites_);
+    // A corrupt node spoils its own share of its site's change, whichever node sends that.
+    if (has_corrupt_nodes_) site.mean(change.copy_(world.as_sent(change)), Billing::measuring());
+    Billing billing = compressor_.billing();
+    billing.stays_intact = true;
     if (leaders.size() == 1) leaders = {node.id()};  // each node already has all that there is to merge
     if (std::ranges::binary_search(leaders, node.id()))
-      merger_.merge(node.group(leaders), change, compressor_.billing(), weights);
+      merger_.merge(node.group(leaders), change, billing, weights);
     if (leaders.size() > 1) site.broadcast(change, site.members().front(), {.stays_intact = true});
     merger_.remember(change);
 
@@ -73,6 +78,7 @@ class SiteDiLoCo final : public Stage {
   Tensor master_;
   std::unique_ptr<Optimizer> outer_;
   std::vector<int> sites_;
+  bool has_corrupt_nodes_;
 };
 
 const RegisterStage<SiteDiLoCo> site_diloco_stage("site-diloco", "takes outer steps between the regions");

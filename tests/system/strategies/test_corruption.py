@@ -42,6 +42,7 @@ def gradient_of(node):
         {"strategy.kind": "des-loc", "des-loc.every": 1},
         {"strategy.kind": "noloco", "noloco.every": 1, "noloco.lr": 1},
         {"strategy.kind": "diloco"} | PLAIN,
+        {"strategy.kind": "sparta-diloco", "sparta.fraction": 0.5, "sparta.delay": 3} | PLAIN,
         {"strategy.kind": "diloco", "diloco.protocol": "cohort"} | PLAIN,
         {"strategy.kind": "fedbuff", "fedbuff.every": 1, "fedbuff.buffer": 2},
     ],
@@ -50,6 +51,35 @@ def gradient_of(node):
 def test_it_is_always_the_update_that_is_corrupted_and_never_the_weights(options):
     found = change_of("run", options | {"failures.corrupt": "1:sign-flip, 1:scale=3"})
     torch.testing.assert_close(found, 0.1 * (gradient_of(0) - 3 * gradient_of(1)) / 2, rtol=0, atol=1e-6)
+
+
+@pytest.mark.parametrize("culprits", ["2", "3", "b"])
+def test_a_node_of_a_site_corrupts_its_share_of_the_sites_change_once(culprits):
+    options = {"strategy.kind": "site-diloco", "run.nodes": 4, "network.regions": "a,a,b,b"}
+    options |= {f"site-{key}": value for key, value in PLAIN.items()}
+    found = change_of("run", options | {"failures.corrupt": f"{culprits}:scale=-3"})
+    model, sites = reference.load_weights(), []
+    for site in ((0, 1), (2, 3)):
+        loss = sum(reference.gpt_loss(model, reference.batch_of(0, node, 4)) for node in site) / 2
+        sites.append(torch.cat([part.flatten() for part in torch.autograd.grad(loss, list(model.values()))]))
+    factor = -3 if culprits == "b" else (1 - 3) / 2
+    torch.testing.assert_close(found, 0.1 * (sites[0] + factor * sites[1]) / 2, rtol=0, atol=1e-6)
+
+
+def test_a_rule_between_sites_survives_a_nan_within_one():
+    options = strategy("site-diloco") | {
+        "run.nodes": 4,
+        "network.regions": "a,a,b,c",
+        "site-diloco.merge": "median",
+    }
+    assert np.isfinite(trained("run", options | {"failures.corrupt": "1:nan"})["eval/global_loss"]).all()
+
+
+def test_only_the_outer_step_is_corrupted_where_two_stages_send():
+    options = SGD | PLAIN | {"strategy.kind": "sparta-diloco", "sparta.fraction": 1, "sparta.delay": 0}
+    options |= {"failures.corrupt": "0-1:sign-flip"}
+    alone = SGD | PLAIN | {"strategy.kind": "diloco", "failures.corrupt": "0-1:sign-flip"}
+    assert_close(trained("both", options), trained("alone", alone), 1e-5, ("train/loss",))
 
 
 def test_noise_has_the_size_of_the_message_times_the_factor():
@@ -93,6 +123,7 @@ def test_a_region_or_a_range_names_its_nodes_and_a_factor_of_one_changes_nothing
         ({"failures.corrupt": "2:flip"}, "such as 2:sign-flip"),
         ({"failures.corrupt": "1:nan=2"}, "such as 2:sign-flip"),
         ({"failures.corrupt": "1:scale=big"}, "such as 2:sign-flip"),
+        ({"failures.corrupt": "1:noise=-1"}, "such as 2:sign-flip"),
         ({"failures.corrupt": "1-3:nan"}, "the numbers 0 to 2"),
         ({"failures.corrupt": "mars:nan"}, "nor a region"),
         ({"failures.corrupt": "1:nan", "strategy.kind": "local"}, "has the nodes send something"),
