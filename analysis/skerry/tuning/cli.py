@@ -74,7 +74,8 @@ def main() -> None:
             raise InputError("skerry-tune starts mpirun itself; run it alone, with --ranks")
         if arguments.list:
             study = open_study(arguments.study, options)
-            Methods(Program(study, 1))  # which checks the study, and finds its default ranges
+            if study.wants_defaults:  # finding those takes each arm's plan, and so the data
+                Methods(Program(study, 1))
             print(f"Goal: the lowest {study.goal.label}, for {study.budget:g} runs per method")
             for arm in study.arms or [""]:
                 print(

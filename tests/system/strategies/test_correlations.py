@@ -42,6 +42,7 @@ def test_dilocos_measures_before_a_sync_match_pytorch(ranks):
 def test_before_the_first_sync_the_nodes_are_as_if_they_had_never_met(kind):
     options = {"run.nodes": 4, "correlation.every": 1, "run.steps": 5}
     options |= {"optim.kind": {"muloco": "muon", "mt-dao": "qhadamw"}.get(kind)}
+    options |= {"network.regions": "a,b,c,d"} if kind == "site-diloco" else {}  # one site would be DDP
     codec = (
         {"diloco.codec": "int8"} if kind == "diloco" else {}
     )  # it changes the weights before it sends them

@@ -208,10 +208,11 @@ def test_the_programs_messages_name_the_users_file_and_leave_no_copy():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("setting", ["equal-nodes", "uneven-sites"])
+@pytest.mark.parametrize("setting", ["equal-nodes", "uneven-sites", "corrupt-node"])
 def test_the_comparisons_studies_can_be_tuned(setting):
     listed = call(["skerry-tune", ROOT / f"configs/comparison/{setting}.ini", "--list"]).stdout
-    assert "diloco.every = 3 .. 80 log (whole numbers)" in listed
+    assert "diloco.lr = 0.2 .. 1.2" in listed
+    assert ("diloco.every = 3 .. 80 log (whole numbers)" in listed) == (setting != "corrupt-node")
 
 
 SMALL_PROBLEM = """
