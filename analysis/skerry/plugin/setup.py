@@ -351,7 +351,9 @@ class Setup(Options):
             list(groups),
             leaves_weights,
             between_groups,
-            to and (lambda step, live: [list(map(int, to(step, node, live))) for node in live]),
+            None
+            if to is None
+            else lambda step, live: [list(map(int, to(step, node, live))) for node in live],
         )
 
     def access(

@@ -22,7 +22,7 @@ LATER_DEFAULTS = re.compile(
     r"|data\.(start-token|as-is)=False|network\.stack=ideal"
     r"|[\w-]+\.(codec-mean=idealised|dynamic-rounding=down|count-at=regional)|sparta\.delay=0"
     r"|sparseloco\.(chunking=flat|divisor=senders)"
-    r"|[\w-]+\.reply-codec=auto|diloco\.protocol=lockstep|federated\.protocol=cohort"
+    r"|[\w-]+\.(reply-codec=auto|merge=mean)|diloco\.protocol=lockstep|federated\.protocol=cohort"
     r"|(federated|fedavg)\.codec=none|[\w-]+\.client-batches=seat"
     r"|(?!(diloco|federated)\.)[\w-]+\.protocol=arrivals"
     r"|[\w-]+\.(cosine|block-drift)=False|all-reduce\.(codec=none|overlap=False)",
