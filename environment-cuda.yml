@@ -5,9 +5,11 @@ channels:
   - nodefaults
 dependencies:
   - pip:
-      - torch==2.11.0
+      - torch==2.16.0
       - peft==0.22.0 # conda-forge's would bring its own PyTorch
       - pyarrow==27.0.0
+      - tensorboard==2.20.0 # with the next, since conda-forge has them only for an older protobuf
+      - wandb==0.25.1
       - fastparquet==2026.11.0 # a second writer of Parquet, for the tests
   # From here on, the same as environment.yml.
   - cxx-compiler=2.0.0
@@ -36,9 +38,7 @@ dependencies:
   - transformers=5.17.0
   - optuna=4.8.0
   - tqdm=4
-  - tensorboard=2.20.0
   - setuptools=80.10.2 # later ones lack pkg_resources, which TensorBoard imports
-  - wandb=0.25.1
   - ipykernel=7.4.0
   - nbclient=0.11.0
   - hatchling=1.32.4
