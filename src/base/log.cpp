@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <filesystem>
 #include <iostream>
+#include <set>
 
 #include "base/launcher.hpp"
 #include "base/script_event.hpp"
@@ -13,13 +14,14 @@
 namespace skerry {
 
 void Log::line(std::string_view text) {
-  if (style_ == Style::silent) return;
+  if (style_ == Style::silent || is_brief_) return;
   erase_bar();
   std::cout << concat(text, "\n") << std::flush;
 }
 
 void Log::warn(std::string_view text, std::string_view topic) {
-  if (style_ == Style::silent || !warnings_.emplace(text).second) return;
+  static std::set<std::string> shown;
+  if (style_ == Style::silent || !shown.emplace(text).second) return;
   ScriptEvent("warning").text("topic", topic).text("message", text).write();
   erase_bar();
   std::cerr << concat("skerry: warning: ", text, "\n");

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <set>
-#include <string>
 #include <string_view>
 
 namespace skerry {
@@ -20,7 +18,10 @@ class Log {
 
   void line(std::string_view text);
 
-  /// Shows each distinct warning once, also over the runs of a sweep. A script can tell a warning by its
+  /// While it is brief, it leaves lines out. Warnings and the bar still show.
+  void set_brief(bool is_brief) { is_brief_ = is_brief; }
+
+  /// Shows each distinct warning once in a process. A script can tell a warning by its
   /// `topic`.
   void warn(std::string_view text, std::string_view topic = "");
 
@@ -32,7 +33,7 @@ class Log {
 
   Style style_;
   bool bar_showing_ = false;
-  std::set<std::string> warnings_;
+  bool is_brief_ = false;
 };
 
 /// Reports the error that ends the program.

@@ -178,6 +178,25 @@ RunResult take_turn(const StudyRun& run, TrainMode mode, const World& world, Log
   return train_run(run, mode, world, log);
 }
 
+std::string outcome_line(size_t number, const Numbered& runs, const RunResult& end) {
+  const StudyRun& run = runs[number].second;
+  size_t name_width = 0;
+  for (const auto& [other, each] : runs) name_width = std::max(name_width, each.name.size());
+  const std::string start = concat(std::setw(static_cast<int>(concat(runs.size() - 1).size())), number, "  ",
+                                   std::left, std::setw(static_cast<int>(name_width)), run.name, "  ");
+  const std::string status = quick_status(run.folder);
+  if (status == "new")
+    return concat(start,
+                  run.trunk ? concat("left out, since run ", *run.trunk, " has not got that far") : status);
+  const Metrics metrics = read_metrics(run.folder / metrics_file, Keep::last);
+  const auto step = metrics.last("train/step");
+  const auto loss = metrics.last("eval/global_loss");
+  return concat(start, status, " at step ", step ? std::llround(*step) : metrics.first_step(),
+                end.stop_reason.empty() ? "" : concat(" (", end.stop_reason, ")"),
+                loss && status == "finished" ? ", validation loss " + format_fixed(*loss, 4) : "",
+                step ? concat(", after ", format_seconds(metrics.last("time/wall").value_or(0))) : "");
+}
+
 Cells outline_cells(size_t number, const StudyRun& run, const std::string& status,
                     const RunOutline& outline) {
   const auto if_known = [&](const std::string& text) { return outline.has_length ? text : "-"; };
@@ -241,8 +260,10 @@ std::string list_study(const StudyFile& study, const std::optional<std::string>&
   return listing(choose_runs(study, only));
 }
 
-RunResult sweep(const StudyFile& study, const std::optional<std::string>& only, TrainMode mode,
-                const World& world, Log& log) {
+RunResult sweep(const StudyFile& study, const SweepFlags& flags, const World& world, Log& log) {
+  const std::optional<std::string>& only = flags.only;
+  const TrainMode mode = flags.mode;
+  const bool is_brief = !only && !flags.is_verbose;
   const Numbered runs = choose_runs(study, only);
   for (const std::string& warning : study.warnings) log.warn(warning, "overridden");
   require_shared_effect(study, runs, !only, world, log);
@@ -261,14 +282,24 @@ RunResult sweep(const StudyFile& study, const std::optional<std::string>& only, 
   std::vector<std::string> diverged;
   for (const auto& [number, run] : runs) {
     if (const auto stop = stop_on_signal(world, log)) return *stop;
+    log.set_brief(is_brief);
     log.line(concat("\nRun ", number, ": ", run.name));
     const RunResult end = take_turn(run, mode, world, log);
+    log.set_brief(false);
+    if (is_brief && world.is_root()) log.line(outcome_line(number, runs, end));
     if (end.code == ExitCode::diverged) diverged.push_back(run.name);
     if (end.code != ExitCode::stopped) continue;
     outcome = end;
     if (end.stop_reason != stop_after_reason) break;  // a signal or a time limit ends them all
   }
-  if (world.is_root()) log.line(concat("\nThe runs in ", study.out.string(), ":\n", listing(runs)));
+  if (world.is_root()) {
+    const std::string all = listing(runs);  // a script gets its events either way
+    log.line(is_brief ? concat("The runs are in ", study.out.string(), ".",
+                               outcome.code == ExitCode::stopped
+                                   ? " Run the same command, without --overwrite, to resume."
+                                   : "")
+                      : concat("\nThe runs in ", study.out.string(), ":\n", all));
+  }
   world.barrier();
   if (outcome.code == ExitCode::stopped || diverged.empty()) return outcome;
   throw SharedError(ExitCode::diverged, diverged.size(), " of ", runs.size(),

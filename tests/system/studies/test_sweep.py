@@ -258,3 +258,22 @@ def test_each_example_study_gives_its_runs_equal_tokens(study):
     assert len(lengths) == len(skerry("sweep", study, "--list").stdout.splitlines()) >= 5
     assert len(set(lengths)) == 1
     assert "warning" not in done.stderr
+
+
+def test_a_sweep_prints_a_line_for_each_run_and_each_warning_once():
+    arms = "[arm calm]\n[arm wild]\noptim.lr = 1e30\n"
+    write_study(f"[strategy]\nkind = diloco\n[run]\nnodes = 2\n[grid]\nrun.seed = 1, 2\n{arms}")
+    done = skerry("sweep", "study.ini", "--ranks", 2, code=3)
+    *lines, last = done.stdout.splitlines()
+    assert [line.split()[:3] for line in lines] == [
+        ["0", "calm,run.seed=1", "finished"],
+        ["1", "calm,run.seed=2", "finished"],
+        ["2", "wild,run.seed=1", "diverged"],
+        ["3", "wild,run.seed=2", "diverged"],
+    ]
+    assert f"validation loss {read('runs/study/calm,run.seed=2')['eval/global_loss'][-1]:.4f}" in lines[1]
+    assert "runs/study" in last
+    assert done.stderr.count("it will never sync") == 1
+    assert (
+        skerry("sweep", "study.ini", "--verbose", "--overwrite", code=3).stdout.count("Finished 8 steps") == 2
+    )
