@@ -1,7 +1,13 @@
 add_executable(skerry-bare-sync bare_sync.cpp)
-target_link_libraries(skerry-bare-sync PRIVATE skerry_flags MPI::MPI_CXX)
+target_link_libraries(skerry-bare-sync PRIVATE skerry_flags MPI::MPI_C)
 
 add_library(idle_model MODULE idle_model.cpp)
 set_target_properties(idle_model PROPERTIES DEFINE_SYMBOL "")
 target_link_libraries(idle_model PRIVATE skerry_core)
 skerry_use_torch(idle_model)
+
+if(SKBUILD)
+  set_target_properties(skerry-bare-sync PROPERTIES INSTALL_RPATH "$ORIGIN/../lib")
+  install(TARGETS skerry-bare-sync DESTINATION "${SKBUILD_SCRIPTS_DIR}")
+  install(TARGETS idle_model DESTINATION "${SKBUILD_DATA_DIR}/lib")
+endif()

@@ -30,17 +30,13 @@ if(NOT SKERRY_TORCH_CPU)
 endif()
 
 get_filename_component(SKERRY_TORCH_LIBDIR "${SKERRY_TORCH_CPU}" DIRECTORY ABSOLUTE)
+if(NOT EXISTS "${SKERRY_TORCH_LIBDIR}/../include/torch") # conda's package of torch has only links to LibTorch
+  file(REAL_PATH "${SKERRY_TORCH_CPU}" SKERRY_TORCH_CPU)
+  get_filename_component(SKERRY_TORCH_LIBDIR "${SKERRY_TORCH_CPU}" DIRECTORY)
+endif()
 get_filename_component(SKERRY_TORCH_ROOT "${SKERRY_TORCH_LIBDIR}/.." ABSOLUTE)
 add_library(skerry::torch INTERFACE IMPORTED GLOBAL)
 target_include_directories(skerry::torch INTERFACE
   "${SKERRY_TORCH_ROOT}/include" "${SKERRY_TORCH_ROOT}/include/torch/csrc/api/include")
 target_link_libraries(skerry::torch INTERFACE "${SKERRY_TORCH_CPU}" "${SKERRY_TORCH_LIBDIR}/libc10.so")
-
-if(EXISTS "${SKERRY_TORCH_LIBDIR}/libtorch_cuda.so")
-  # Nothing refers to this library by name: it registers its kernels when it is loaded.
-  target_link_libraries(skerry::torch INTERFACE
-    "-Wl,--push-state,--no-as-needed" "${SKERRY_TORCH_LIBDIR}/libtorch_cuda.so" "-Wl,--pop-state")
-  message(STATUS "Found LibTorch with CUDA: ${SKERRY_TORCH_ROOT}")
-else()
-  message(STATUS "Found LibTorch for the CPU: ${SKERRY_TORCH_ROOT}")
-endif()
+message(STATUS "Found LibTorch: ${SKERRY_TORCH_ROOT}")

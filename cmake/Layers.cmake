@@ -1,13 +1,17 @@
 # What all of the project's own code is compiled with.
-add_library(skerry_flags INTERFACE)
-target_compile_features(skerry_flags INTERFACE cxx_std_20)
-target_compile_options(skerry_flags INTERFACE
+add_library(skerry_basics INTERFACE)
+target_compile_features(skerry_basics INTERFACE cxx_std_20)
+target_compile_options(skerry_basics INTERFACE
   -pthread -Wall -Wextra -Wshadow $<$<BOOL:${SKERRY_WERROR}>:-Werror>
   # GCC sees faults that are not there once it has inlined LibTorch's and its own library's code.
   $<$<CXX_COMPILER_ID:GNU>:-Wno-array-bounds -Wno-restrict -Wno-maybe-uninitialized -Wno-stringop-overread>)
-target_link_libraries(skerry_flags INTERFACE OpenMP::OpenMP_CXX) # without it, at::parallel_for is serial
 configure_file(cmake/version.hpp.in include/skerry/version.hpp)
-target_include_directories(skerry_flags INTERFACE "${PROJECT_SOURCE_DIR}/include" "${PROJECT_BINARY_DIR}/include")
+target_include_directories(skerry_basics INTERFACE "${PROJECT_SOURCE_DIR}/include" "${PROJECT_BINARY_DIR}/include")
+target_compile_definitions(skerry_basics INTERFACE OMPI_SKIP_MPICXX)
+
+# Without OpenMP, at::parallel_for is serial. What starts the program does without, so that torch brings its own.
+add_library(skerry_flags INTERFACE)
+target_link_libraries(skerry_flags INTERFACE skerry_basics OpenMP::OpenMP_CXX)
 
 # ATen's headers take most of the time to compile, so they are compiled once.
 file(CONFIGURE OUTPUT "${PROJECT_BINARY_DIR}/empty.cpp" CONTENT "")
@@ -38,7 +42,6 @@ function(skerry_layer name)
   cmake_parse_arguments(PARSE_ARGV 1 layer "TORCH" "" "USES;PRIVATE")
   skerry_window(${name})
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/src/${name}/*.cpp")
-  list(FILTER sources EXCLUDE REGEX "/main\\.cpp$")
   list(TRANSFORM layer_USES PREPEND skerry_)
 
   add_library(skerry_${name} OBJECT ${sources})

@@ -14,7 +14,7 @@ file(GLOB simd_sources kernels/cpu/*.cpp)
 set_source_files_properties(${simd_sources} PROPERTIES
   SKIP_PRECOMPILE_HEADERS ON COMPILE_OPTIONS "-fno-math-errno;-ffp-contract=off")
 skerry_layer(state TORCH)
-skerry_layer(comm TORCH USES base PRIVATE MPI::MPI_CXX Boost::context Threads::Threads)
+skerry_layer(comm TORCH USES base PRIVATE MPI::MPI_C Boost::context Threads::Threads)
 skerry_layer(io TORCH USES base state PRIVATE hdf5::hdf5 hdf5::hdf5_hl nlohmann_json::nlohmann_json)
 skerry_layer(stages TORCH) # the public headers alone, like a plug-in
 skerry_layer(models TORCH USES io kernels PRIVATE nlohmann_json::nlohmann_json)
@@ -30,9 +30,10 @@ skerry_layer(sweep TORCH USES train)
 skerry_layer(planner TORCH USES sweep)
 skerry_layer(app TORCH USES commands planner PRIVATE Boost::program_options ${CMAKE_DL_LIBS})
 
-add_executable(skerry app/main.cpp)
-target_include_directories(skerry PRIVATE "${PROJECT_BINARY_DIR}/layers/app")
-target_link_libraries(skerry PRIVATE skerry_core skerry_flags)
+file(RELATIVE_PATH share_from_lib "${CMAKE_INSTALL_FULL_LIBDIR}" "${CMAKE_INSTALL_FULL_DATADIR}/skerry")
+target_compile_definitions(skerry_commands PRIVATE "SKERRY_SHARE_FROM_LIB=\"${share_from_lib}\"")
+
+add_subdirectory(start)
 foreach(script skerry-job skerry-array)
   configure_file("${PROJECT_SOURCE_DIR}/jobs/${script}" "${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/${script}" COPYONLY)
 endforeach()

@@ -21,18 +21,6 @@ add_test(NAME mpi COMMAND "${MPIEXEC_EXECUTABLE}" --oversubscribe -np 4 $<TARGET
 set_tests_properties(mpi PROPERTIES TIMEOUT 900)
 set_tests_properties(unit-slow mpi PROPERTIES LABELS slow)
 
-foreach(plugin test_device test_stages)
-  file(GLOB sources CONFIGURE_DEPENDS "plugins/${plugin}.cpp" "plugins/${plugin}/*.cpp")
-  add_library(${plugin} MODULE ${sources})
-  set_target_properties(${plugin} PROPERTIES DEFINE_SYMBOL "")
-  target_link_libraries(${plugin} PRIVATE skerry_core)
-  skerry_use_torch(${plugin})
-  skerry_unite(${plugin})
-endforeach()
-
-add_library(test_aware_mpi MODULE plugins/test_aware_mpi.cpp)
-target_link_libraries(test_aware_mpi PRIVATE skerry_flags MPI::MPI_CXX)
-
 # Listed so that clang-tidy knows how to read it; tests/fuzz/run builds the fuzzer itself.
 add_library(fuzz_readers OBJECT EXCLUDE_FROM_ALL fuzz/readers.cpp)
 target_include_directories(fuzz_readers PRIVATE "${PROJECT_SOURCE_DIR}/src")

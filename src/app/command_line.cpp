@@ -12,12 +12,17 @@ namespace po = boost::program_options;
 po::options_description flags(CommandLine& line) {
   po::options_description all("Flags", 100);
   all.add_options()  //
+                     // src/start has taken this one by now.
+      ("ranks", po::value<std::string>()->value_name("K"),
+       "train, sweep, check, doctor, eval, calibrate: start K ranks, in place of mpirun -np K")  //
       ("dry-run", po::bool_switch(&line.dry_run),
        "train, sweep: show the resolved run, and change nothing")  //
       ("overwrite", po::bool_switch(&line.overwrite),
-       "train, sweep, retime, calibrate: replace the earlier output")                                   //
-      ("list", po::bool_switch(&line.list), "sweep: show the study's runs, and how far they are")       //
-      ("only", po::value<std::string>()->value_name("I"), "sweep: take only run I, counted from 0")     //
+       "train, sweep, retime, calibrate: replace the earlier output")                                //
+      ("list", po::bool_switch(&line.list), "sweep: show the study's runs, and how far they are")    //
+      ("only", po::value<std::string>()->value_name("I"), "sweep: take only run I, counted from 0")  //
+      ("verbose", po::bool_switch(&line.verbose),
+       "sweep: show all that each run prints, and not one line")                                        //
       ("csv", po::value(&line.csv)->value_name("FILE"), "plan: write the table to this file too")       //
       ("out", po::value(&line.out)->value_name("FILE"), "calibrate: write the network to this config")  //
       ("interface", po::value(&line.interface)->value_name("NAME"),
@@ -91,16 +96,17 @@ std::string usage() {
   return concat(R"(Skerry trains replicas of a model under DDP, DiLoCo, FedAvg or a strategy of your own.
 
 Usage:
-  mpirun -np K skerry train [CONFIG.ini ...] [--section.key VALUE ...] [--dry-run] [--overwrite]
-  mpirun -np K skerry sweep STUDY.ini [--section.key VALUE ...] [--list] [--only I] [--dry-run] [--overwrite]
+  skerry train [CONFIG.ini ...] [--ranks K] [--section.key VALUE ...] [--dry-run] [--overwrite]
+  skerry sweep STUDY.ini [--ranks K] [--section.key VALUE ...] [--list] [--only I] [--dry-run] [--overwrite]
   skerry plan [CONFIG.ini ... or STUDY.ini] [--plan.parameters 7e9] [--section.key VALUE ...] [--csv FILE]
   mpirun -np K skerry calibrate [CONFIG.ini ...] --out NETWORK.ini
   skerry retime RUN [NETWORK.ini ...] [--network.key VALUE ...] [--run.out FOLDER]
   skerry eval RUN [--data.val FILE] [--eval.examples all]
   skerry sample RUN --prompt TEXT [--sample.key VALUE ...]
-  mpirun -np 4 skerry check [CONFIG.ini ...] [--section.key VALUE ...]
-  mpirun -np K skerry doctor [--run.device DEVICE] [--run.devices LIST] [--quick]
+  skerry check [CONFIG.ini ...] --ranks 4 [--section.key VALUE ...]
+  skerry doctor [--ranks K] [--run.device DEVICE] [--run.devices LIST] [--quick]
   skerry list [--markdown] [--run.plugin FILE]
+  skerry examples FOLDER
 
   train      runs, or resumes, the run that the options describe
   sweep      does that for each run of a study: a base config, arms and a grid
@@ -112,7 +118,9 @@ Usage:
   check      tests that a strategy gives the same bits on any rank count and across a resume
   doctor     tests this installation on these hosts and devices, in about a minute
   list       shows the strategies, stages, optimizers, codecs and models, and their options
+  examples   copies the example configs, plug-ins, job scripts and a sample text to a folder
 
+On a cluster, start the ranks with mpirun or srun instead, as in: mpirun -np K skerry train run.ini
 --section.key is the key under [section] in a config. A later config overrides an earlier one, and the
 command line overrides them all.
 

@@ -24,6 +24,7 @@ struct CommandLine {
   bool quick = false;
   bool overwrite = false;
   bool list = false;
+  bool verbose = false;
   bool markdown = false;
 };
 

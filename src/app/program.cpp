@@ -18,6 +18,7 @@
 #include "commands/conformance.hpp"
 #include "commands/doctor.hpp"
 #include "commands/evaluate.hpp"
+#include "commands/examples.hpp"
 #include "commands/retime.hpp"
 #include "commands/sample.hpp"
 #include "planner/planner.hpp"
@@ -65,8 +66,8 @@ Log::Style log_style(const StartupSettings& startup, const World& world) {
 }
 
 void require_valid_command(const CommandLine& line) {
-  const std::vector<std::string> commands{"train",  "sweep", "plan",   "retime", "eval",
-                                          "sample", "check", "doctor", "list",   "calibrate"};
+  const std::vector<std::string> commands{"train", "sweep",  "plan", "retime",    "eval",    "sample",
+                                          "check", "doctor", "list", "calibrate", "examples"};
   if (line.command.empty()) throw InputError("no command was given\n\n", usage());
   if (std::ranges::find(commands, line.command) == commands.end()) {
     throw InputError("the command must be one of ", join(commands), ", got '", line.command, "'",
@@ -83,6 +84,7 @@ void require_valid_command(const CommandLine& line) {
   require(!line.interface.empty(), "--interface", {"calibrate"});
   require(line.port != 0, "--port", {"calibrate"});
   require(line.list, "--list", {"sweep"});
+  require(line.verbose, "--verbose", {"sweep"});
   require(line.only.has_value(), "--only", {"sweep"});
   require(!line.prompt.empty(), "--prompt", {"sample"});
   require(!line.csv.empty(), "--csv", {"plan"});
@@ -129,6 +131,10 @@ void run_alone(const CommandLine& line) {
                                   : plain_listing());
   } else if (line.command == "sweep") {
     std::cout << list_study(open_study(line, read_file), line.only) << "\n";
+  } else if (line.command == "examples") {
+    if (line.files.size() != 1 || !line.settings.empty())
+      throw InputError("the usage is: skerry examples FOLDER");
+    std::cout << copy_examples(expand_home(line.files.front())) << "\n";
   } else if (line.command == "plan") {
     plan(line);
   } else if (line.command == "sample") {
@@ -182,7 +188,7 @@ ExitCode run_on_ranks(const CommandLine& line, const World& world) {
     const StudyFile study = open_study(line, read);
     Log log(log_style(start_up(study.arms.front().config), world));
     catch_stop_signals();
-    return exit_code_of(sweep(study, line.only, mode, world, log), world);
+    return exit_code_of(sweep(study, {line.only, mode, line.verbose}, world, log), world);
   }
   const std::string name = line.files.empty() ? "default" : fs::path(line.files.back()).stem().string();
   const Config config = gather_config(line.files, line.settings, read, {{"run.out", {"runs/" + name}}});
@@ -221,13 +227,12 @@ ExitCode run(const CommandLine& line) {
 }
 
 }  // namespace
+}  // namespace skerry
 
-int run_program(const std::vector<std::string>& words) {
+int skerry_run_program(const std::vector<std::string>& words) {
   try {
-    return static_cast<int>(run(parse_command_line(words)));
+    return static_cast<int>(skerry::run(skerry::parse_command_line(words)));
   } catch (const std::exception&) {
-    return static_cast<int>(report(current_error(), false));
+    return static_cast<int>(skerry::report(skerry::current_error(), false));
   }
 }
-
-}  // namespace skerry

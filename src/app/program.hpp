@@ -3,9 +3,5 @@
 #include <string>
 #include <vector>
 
-namespace skerry {
-
-/// The whole program, given the words after its name. Returns the exit code.
-int run_program(const std::vector<std::string>& words);
-
-}  // namespace skerry
+/// Returns the exit code. src/start looks this up by name, once it has loaded LibTorch.
+extern "C" int skerry_run_program(const std::vector<std::string>& words);

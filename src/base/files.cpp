@@ -1,5 +1,6 @@
 #include "base/files.hpp"
 
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -156,6 +157,12 @@ void make_folder(const fs::path& folder) {
   std::error_code error;
   fs::create_directories(folder, error);
   if (error) cannot_write(folder, error.value());
+}
+
+fs::path library_folder() {
+  Dl_info self{};
+  ::dladdr(reinterpret_cast<void*>(&library_folder), &self);
+  return fs::absolute(self.dli_fname).parent_path();
 }
 
 bool has_extension(const fs::path& path, const char* extension) {

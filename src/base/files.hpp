@@ -13,6 +13,9 @@ namespace fs = std::filesystem;
 /// In any case of letters. `extension` is as in ".npy".
 bool has_extension(const fs::path& path, const char* extension);
 
+/// The folder that holds libskerry.so.
+fs::path library_folder();
+
 /// A whole file, read-only and paged in on demand. Throws InputError if it cannot be read.
 class MappedFile {
  public:

@@ -219,7 +219,9 @@ class Doctor {
   void check_python() {
     if (!has_python_bridge()) return skip("A Python model, since this build has no Python bridge");
     check("A Python model follows the CPU reference",
-          "Set SKERRY_PYTHON to a Python that has numpy and the same torch as this build", [&] {
+          "Install numpy and this build's torch in its Python. For a CMake build, SKERRY_PYTHON can name "
+          "another",
+          [&] {
             const fs::path file = runs_->folder() / "bigram.py";
             if (world_->is_root()) write_atomically(file, python_model);
             return compare_with_cpu("python", {{"model.factory", file.string() + ":make"}}, {},

@@ -10,6 +10,7 @@
 #include <iomanip>
 #include <random>
 #include <regex>
+#include <thread>
 #include <utility>
 
 #include "base/config.hpp"
@@ -45,7 +46,12 @@ RunFolder::RunFolder(fs::path path, Log& log) : path_(std::move(path)) {
     throw InputError("cannot write to run.out ", path_, ": ", error ? error.message() : std::strerror(errno),
                      "; ", other_folder);
   }
-  if (::flock(lock_, LOCK_EX | LOCK_NB) == 0) return;
+  // `skerry-results watch` holds the lock for an instant, to see whether a run is alive.
+  for (int tries = 0; tries < 10; ++tries) {
+    if (tries > 0) std::this_thread::sleep_for(std::chrono::milliseconds(20));
+    if (::flock(lock_, LOCK_EX | LOCK_NB) == 0) return;
+    if (errno != EWOULDBLOCK) break;
+  }
   if (errno == EWOULDBLOCK) {
     ::close(lock_);
     ScriptEvent("busy").text("folder", path_.string()).write();

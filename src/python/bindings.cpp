@@ -213,10 +213,8 @@ void bind_node(py::module_& module) {
 }
 
 }  // namespace
-}  // namespace skerry
 
-PYBIND11_EMBEDDED_MODULE(_skerry, module) {
-  using namespace skerry;
+void bind_module(py::module_& module) {
   pybind11::register_local_exception<Error>(module, "Refusal");
   module.def("upload", &upload);
   module.def("note_late_read", [](const std::string& file) { note_late_read(file); });
@@ -252,3 +250,5 @@ PYBIND11_EMBEDDED_MODULE(_skerry, module) {
     });
   });
 }
+
+}  // namespace skerry

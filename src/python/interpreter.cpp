@@ -36,13 +36,13 @@ std::string describe(const py::error_already_set& error) {
         .attr("describe")(error.value(), error.trace() ? error.trace() : py::none())
         .cast<std::string>();
   } catch (const py::error_already_set&) {
-    return concat(error.what(),
-                  "; SKERRY_PYTHON can name another Python, which must have the same torch as this build");
+    return concat(error.what(), "; this Python needs numpy, and the same torch as this build");
   }
 }
 
 // It is never finalised: tensors that it knows of live until the process ends.
 void start_interpreter(const std::string& module_folder) {
+#ifdef SKERRY_PYTHON_EXECUTABLE
   const char* chosen = std::getenv("SKERRY_PYTHON");
   PyConfig config;
   PyConfig_InitPythonConfig(&config);
@@ -52,9 +52,15 @@ void start_interpreter(const std::string& module_folder) {
   config.buffered_stdio = 0;
   config.parse_argv = 0;
   py::initialize_interpreter(&config, 0, nullptr, /*add_program_dir_to_path=*/false);
-  // The program's own copy of the package comes first, since pip may have installed another version.
-  py::module_::import("sys").attr("path").attr("insert")(0, module_folder);
   PyEval_SaveThread();
+#endif
+  const py::gil_scoped_acquire gil;
+  const py::module_ sys = py::module_::import("sys");
+  // An executable's own copy of the package comes first, since pip may have installed another version.
+  sys.attr("path").attr("insert")(0, python_path(module_folder));
+  auto bindings = py::reinterpret_steal<py::module_>(PyModule_New("_skerry"));
+  bind_module(bindings);
+  sys.attr("modules")["_skerry"] = bindings;
 }
 
 }  // namespace skerry

@@ -38,6 +38,10 @@ auto in_python(ExitCode code, const Work& work, std::optional<ExitCode> refusal 
   }
 }
 
+/// Fills the module _skerry, through which the Python half calls this one.
+void bind_module(py::module_& module);
+
+/// Embeds a Python, unless one has started the program.
 void start_interpreter(const std::string& module_folder);
 
 }  // namespace skerry

@@ -203,6 +203,13 @@ def wait_for(condition, seconds=120):
     return result
 
 
+def is_running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
 def steps_done(out):
     return len(read(out)["train/step"]) if (Path(out) / "metrics.h5").exists() else 0
 

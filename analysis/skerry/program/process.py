@@ -17,13 +17,13 @@ from pathlib import Path
 from typing import Any
 
 from skerry.errors import DivergedError, InputError, RunError, StoppedError
+from skerry.program.packaged import REMEDY, program
 from skerry.reading.files import printable
 
 FINISHED, BAD_INPUT, DIVERGED, STOPPED = 0, 2, 3, 75
 EVENTS = "SKERRY_EVENTS"  # names the file to which the program appends its events, as lines of JSON
 MPIRUN_REMARK = re.compile(r"^-{70,}\n.*?(?:^-{70,}\n|\Z)|^\w+: Forwarding signal[^\n]*\n", re.M | re.S)
 POLL_S = 0.05
-RESEND_S = 1
 INTERRUPTS_TO_KILL = 3
 
 Event = dict[str, Any]
@@ -69,19 +69,12 @@ class Ended:
         return [printable(event["message"]) for event in self.all("warning") if event["topic"] not in but]
 
 
-def _find(program: str, remedy: str) -> str:
-    if (path := shutil.which(program)) is None:
-        raise InputError(f"there is no `{program}` on PATH; {remedy}")
-    return path
-
-
 def _command(arguments: Sequence[str], ranks: int) -> list[str]:
     if isinstance(ranks, bool) or not hasattr(ranks, "__index__") or ranks < 1:
         raise InputError(f"ranks must be a whole number from 1, got {ranks!r}")
-    command = [_find("skerry", "start Python with scripts/env, or add the installed bin/ to PATH")]
-    if ranks > 1:
-        mpirun = _find("mpirun", "add it, or use one rank and set run.nodes")
-        command = [mpirun, "--bind-to", "none", "--oversubscribe", "-np", str(ranks), *command]
+    if (command := program()) is None:
+        raise InputError(f"there is no `skerry` on PATH; {REMEDY}")
+    arguments = [*arguments, *(["--ranks", str(ranks)] if ranks > 1 else [])]
     if setpriv := shutil.which("setpriv"):
         # If this process is killed, as in a kernel's restart, the run saves and stops instead of going on.
         command = [setpriv, "--pdeathsig", "USR1", *command]
@@ -140,18 +133,16 @@ class _Relay:
 
 
 def _wait(child: "subprocess.Popen[bytes]", caught: list[int], relay: _Relay | None) -> None:
-    asked_at = -float("inf")
+    has_asked = False
     while child.poll() is None:
         if caught.count(signal.SIGINT) >= INTERRUPTS_TO_KILL:
-            child.terminate()  # mpirun then kills its ranks
+            child.terminate()  # the second request ends the ranks at once
             with suppress(subprocess.TimeoutExpired):
                 child.wait(3)
             child.kill()
-        # Only USR1 makes mpirun wait for a checkpoint. It is repeated, since mpirun drops one that comes
-        # before its ranks have started.
-        elif caught and time.monotonic() - asked_at >= RESEND_S:
+        elif caught and not has_asked:
             child.send_signal(signal.SIGUSR1)
-            asked_at = time.monotonic()
+            has_asked = True
         if relay:
             relay.show()
         time.sleep(POLL_S)

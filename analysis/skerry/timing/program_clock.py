@@ -1,6 +1,5 @@
 """Asks the program `skerry` for the simulated times that the package's own clock cannot give."""
 
-import shutil
 import tempfile
 from dataclasses import replace
 from pathlib import Path
@@ -8,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from skerry.errors import InputError
+from skerry.program.packaged import program
 from skerry.program.process import FINISHED, launch
 from skerry.reading.files import load
 from skerry.reading.protocols import protocol_of
@@ -59,7 +59,7 @@ def _continues(later: Run, run: Run) -> bool:
 
 def retimed(run: Run, changes: dict[str, Value], reason: str) -> Run:
     """The run with the times that `skerry retime` gives. `reason` says why the program is needed."""
-    if shutil.which("skerry") is None:
+    if program() is None:
         raise InputError(
             f"{run.name} has {reason}, so only the program can retime it, and there is no `skerry` on PATH; "
             "put it there, or run `skerry retime` with --run.out where it is installed"

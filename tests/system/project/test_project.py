@@ -9,7 +9,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from harness import ROOT
+from harness import ROOT, skerry
 
 
 @pytest.mark.parametrize("intact", [True, False])
@@ -41,7 +41,7 @@ def test_the_two_environments_differ_only_in_libtorch():
 
 @pytest.mark.parametrize(
     ("header", "folders"),
-    [("mpi", {"comm"}), ("hdf5", {"io"}), ("boost/program_options", {"app"})],
+    [("mpi", {"comm", "start"}), ("hdf5", {"io"}), ("boost/program_options", {"app"})],
 )
 def test_each_library_stays_in_its_folder(header, folders):
     # In a conda environment all libraries share one include path, so CMake cannot hide them.
@@ -61,3 +61,20 @@ def test_links_in_the_docs_lead_somewhere():
     for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
         for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
             assert (page.parent / target).exists(), f"{page.name}: {target}"
+
+
+def test_the_examples_are_copied_and_replace_no_file():
+    Path("mine/configs").mkdir(parents=True)
+    Path("mine/configs/ddp.ini").write_text("my own")
+    assert "kept the 1 that it had" in skerry("examples", "mine").stdout
+    assert Path("mine/configs/ddp.ini").read_text() == "my own"
+    assert os.access("mine/jobs/skerry-job", os.X_OK)
+    assert not [path for path in Path("mine").rglob("*") if path.is_symlink()]
+    skerry("train", "configs/diloco.ini", "--dry-run", cwd="mine")
+    assert "choose another folder" in skerry("examples", "mine/configs/ddp.ini", code=2).stderr
+
+
+def test_the_page_of_options_has_a_shared_option_once():
+    page = (ROOT / "docs/options.md").read_text()
+    assert page.count("the most nodes whose changes may be bad | ") == 1 + 2  # and under its two rules
+    assert re.search(r"^\| `lr` \| number \| 0.7; 0.3 for halos;", page, re.M)

@@ -1,8 +1,7 @@
 #include <csignal>
-#include <cstdio>
-#include <cstdlib>
+#include <filesystem>
 
-#include "app/program.hpp"
+#include "start/start.hpp"
 
 namespace {
 
@@ -18,16 +17,11 @@ void hold_stop_signals() {
 
 [[gnu::used, gnu::section(".preinit_array")]] void (*const before_libraries)() = hold_stop_signals;
 
-// Exit handlers run newest first, so this comes after a plug-in's and before LibTorch's, which would spend a
-// quarter of a short run on taking its operators apart.
-void leave_at_once(int status, void* /*unused*/) {
-  std::fflush(nullptr);
-  std::_Exit(status);
-}
-
 }  // namespace
 
 int main(int argc, char** argv) {
-  ::on_exit(leave_at_once, nullptr);
-  return skerry::run_program({argv + 1, argv + argc});
+  std::error_code unreadable;
+  std::string self = std::filesystem::read_symlink("/proc/self/exe", unreadable);
+  if (!unreadable) argv[0] = self.data();
+  skerry_start(argc, argv, 1, nullptr, nullptr);
 }

@@ -1,0 +1,16 @@
+foreach(plugin test_device test_stages)
+  file(GLOB sources CONFIGURE_DEPENDS "${plugin}.cpp" "${plugin}/*.cpp")
+  add_library(${plugin} MODULE ${sources})
+  set_target_properties(${plugin} PROPERTIES DEFINE_SYMBOL "")
+  target_link_libraries(${plugin} PRIVATE skerry_core)
+  skerry_use_torch(${plugin})
+  skerry_unite(${plugin})
+endforeach()
+
+add_library(test_aware_mpi MODULE test_aware_mpi.cpp)
+target_link_libraries(test_aware_mpi PRIVATE skerry_flags MPI::MPI_C)
+
+if(SKBUILD)
+  set_target_properties(test_aware_mpi PROPERTIES INSTALL_RPATH "$ORIGIN")
+  install(TARGETS test_device test_stages test_aware_mpi DESTINATION "${SKBUILD_DATA_DIR}/lib")
+endif()
