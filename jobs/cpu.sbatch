@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Trains on CPUs alone, on as many machines as the tasks need.
 #
-#   scripts/env sbatch jobs/cpu.sbatch CONFIG.ini [--section.key VALUE ...]
+#   sbatch jobs/cpu.sbatch CONFIG.ini [--section.key VALUE ...]
 #
 # Flags given to sbatch, such as --partition or --time, override those below.
 #SBATCH --job-name=skerry

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Trains on several machines, with a GPU for each rank. Give each machine as many tasks as GPUs.
 #
-#   scripts/env sbatch jobs/multi-node.sbatch CONFIG.ini [--section.key VALUE ...]
+#   sbatch jobs/multi-node.sbatch CONFIG.ini [--section.key VALUE ...]
 #
 # Set run.precision = bf16 in the config, or the GPUs' tensor cores stay unused.
 # Flags given to sbatch, such as --partition or --time, override those below.

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Trains on one machine, with a GPU for each rank.
 #
-#   scripts/env sbatch jobs/one-node.sbatch CONFIG.ini [--section.key VALUE ...]
+#   sbatch jobs/one-node.sbatch CONFIG.ini [--section.key VALUE ...]
 #
 # Set run.precision = bf16 in the config, or the GPUs' tensor cores stay unused.
 # Flags given to sbatch, such as --partition or --time, override those below.

@@ -4,6 +4,8 @@
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 # shellcheck source=scripts/conda.sh
 source "$root/scripts/conda.sh"
+# shellcheck source=scripts/compiling.sh
+source "$root/scripts/compiling.sh"
 
 variant=${SKERRY_VARIANT:-$([[ -e /dev/nvidiactl ]] && echo cuda || echo cpu)}
 case $variant in
@@ -18,18 +20,13 @@ export PYTHONPATH=$root/analysis${PYTHONPATH:+:$PYTHONPATH} PYTHONNOUSERSITE=1
 source "$root/scripts/mpirun.sh"
 
 build_unlocked() {
-  # With these, ccache also serves files that use a precompiled header.
-  export CCACHE_BASEDIR=$root CCACHE_DIR=${CCACHE_DIR:-$skerry_cache/ccache}
-  export CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_mtime,include_file_ctime
+  use_ccache "$root"
   if [[ ! -e $build_dir/build.ninja ]]; then
     cmake -S "$root" -B "$build_dir" -G Ninja -DSKERRY_TESTS=ON -DSKERRY_WERROR=ON \
       -DCMAKE_PREFIX_PATH="$prefix" -DCMAKE_C_COMPILER="$prefix/bin/gcc" -DCMAKE_CXX_COMPILER="$prefix/bin/g++" \
       -DCMAKE_CXX_COMPILER_LAUNCHER=ccache -DCMAKE_CXX_FLAGS=-fpch-preprocess >&2 || return
   fi
-  # A compiler takes over 1 GB with LibTorch's headers, so memory limits the jobs too.
-  local jobs
-  jobs=$(awk -v cores="$(nproc)" '/MemAvailable/ { n = int($2 / 1500000); print (n < 1 ? 1 : n < cores ? n : cores) }' /proc/meminfo)
-  NINJA_STATUS='[%f/%t] ' ninja -C "$build_dir" -j "${CMAKE_BUILD_PARALLEL_LEVEL:-$jobs}" "$@" |
+  NINJA_STATUS='[%f/%t] ' ninja -C "$build_dir" -j "$(build_jobs)" "$@" |
     { grep --line-buffered -v -e '^ninja: Entering' -e '^ninja: no work' -e 'Re-checking globbed' >&2 || true; } || return
   [[ -e $root/data/sample.txt ]] || python "$root/scripts/sample_text.py" "$root/data/sample.txt"
 }
