@@ -7,18 +7,11 @@ import time
 from pathlib import Path
 
 import pytest
-from harness import ROOT, call, wait_for
+from harness import ROOT, call, is_running, wait_for
 
 BUNDLED = ROOT / "scripts/bundled"
 REPORT_SCRIPT = BUNDLED / "scripts/gpu_report.py"
 REPORTER = runpy.run_path(REPORT_SCRIPT)
-
-
-def is_running(pid):
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
-    except (FileNotFoundError, ProcessLookupError):
-        return False
 
 
 @pytest.mark.slow
@@ -75,34 +68,33 @@ def test_with_no_gpu_only_doctor_can_pass():
     assert set(verdicts.values()) == {"NOT RUN: there is no GPU"}
 
 
-def start_env(code, python="3.12", torch="2.11.0+cu130", library="libtorch_cuda.so", host=sys.executable):
-    """Runs the env script of a bundle for that Python and torch 2.11.0, on a host with this torch."""
+def lent_packages(code, python="312", torch="2.11.0+cu130", host=sys.executable):
+    """Starts the env script of a bundle for that Python and torch 2.11.0, on a host with this torch."""
     bundle = shutil.copytree(BUNDLED, Path("a bundle").resolve())
-    shutil.copy(ROOT / "scripts/mpirun.sh", bundle / "scripts")
-    (bundle / f"lib/python{python}").mkdir(parents=True)
+    (bundle / "wheels").mkdir()
+    (bundle / f"wheels/skerry-1-cp{python}-cp{python}-any.whl").touch()
     (bundle / "torch-version").write_text("2.11.0\n")
-    Path("host/torch/lib").mkdir(parents=True)
-    Path("host/torch/lib", library).touch()
+    Path("host/torch").mkdir(parents=True)
     Path("host/torch/__init__.py").touch()
     Path("host/torch/version.py").write_text(f"__version__ = '{torch}'\n")
     variables = {"SKERRY_HOST_PYTHON": host, "PYTHONPATH": str(Path("host").resolve())}
-    return call([bundle / "env", "printenv", "LD_LIBRARY_PATH"], code, env=variables)
+    script = [bundle / "env", "true"] if code else [host, bundle / "scripts/host_packages.py"]
+    return call(script, code, env=variables)
 
 
-def test_env_finds_the_hosts_torch():
-    assert start_env(0).stdout.startswith(str(Path("host/torch/lib").resolve()))
+def test_the_hosts_packages_are_lent():
+    assert repr(str(Path("host").resolve())) in lent_packages(0).stdout
 
 
 @pytest.mark.parametrize(
     ("fault", "message"),
     [
         ({"host": "no-such-python"}, "found no no-such-python"),
-        ({"python": "3.99"}, "to a Python 3.99"),
+        ({"python": "399"}, "to a Python 3.99"),
         ({"torch": "2.10.0"}, "has torch 2.10.0"),
-        ({"library": "libtorch_cpu.so"}, "built without CUDA"),
     ],
 )
 def test_env_says_what_the_host_lacks(fault, message):
-    error = start_env(1, **fault).stderr
+    error = lent_packages(1, **fault).stderr
     assert message in error
     assert "SKERRY_HOST_PYTHON" in error
