@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from skerry.reading.run import Run
     from skerry.timing.retiming import retime
     from skerry.tuning import Tuning, tune
+    from skerry.watching import watch
 
 __all__ = [
     "Arm",
@@ -46,6 +47,7 @@ __all__ = [
     "tidy",
     "train",
     "tune",
+    "watch",
 ]
 
 # The names that each module lends to the package. They load on first use, so that the program's interpreter
@@ -68,6 +70,7 @@ _MODULES = {
     "timing.retiming": ["retime"],
     "tuning": ["Tuning", "tune"],
     "units": [],
+    "watching": ["watch"],
 }
 
 if not TYPE_CHECKING:  # a type checker would accept any misspelt name
