@@ -1,4 +1,4 @@
-"""Bandwidths and times, spelled as the program's options spell them."""
+"""Bandwidths and times, spelled as the program spells them."""
 
 import math
 import re
@@ -7,6 +7,8 @@ from skerry.errors import InputError
 
 NUMBER = r"(?:\d+(?:_\d+)*\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 PREFIXES = {"": 1, "k": 1e3, "m": 1e6, "g": 1e9, "t": 1e12, "ki": 2**10, "mi": 2**20, "gi": 2**30}
+DAY = 86400
+YEAR = 365.25 * DAY
 SECONDS = {
     name: factor
     for factor, names in {
@@ -16,7 +18,7 @@ SECONDS = {
         1: "s sec secs second seconds",
         60: "min mins minute minutes",
         3600: "h hour hours",
-        86400: "d",
+        DAY: "d",
     }.items()
     for name in names.split()
 }
@@ -68,5 +70,43 @@ def format_bandwidth(bits_per_s: float) -> str:
     return f"{bits_per_s / size:.12g}{prefix}bit/s"
 
 
+def _three_digits(value: float) -> str:
+    return f"{value:.{max(0, 2 - math.floor(math.log10(value / 0.9995)))}f}"
+
+
+def duration_unit(seconds: float) -> tuple[float, str]:
+    """The factor and the unit of a duration under a minute."""
+    return (1e6, "µs") if 0 < seconds < 1e-3 else (1e3, "ms") if seconds < 1 else (1, "s")
+
+
+def format_duration(seconds: float) -> str:
+    """For people, as the program prints it: 50.0 ms, 30.2 s, 4m05s, 1h02m or 3.50 days."""
+    if not math.isfinite(seconds):
+        return "-"
+    if seconds < 60:
+        factor, unit = duration_unit(seconds)
+        return f"{seconds * factor:.1f} {unit}"
+    if seconds >= 2 * YEAR:
+        return f"{_three_digits(seconds / YEAR)} years"
+    if seconds >= 2 * DAY:
+        return f"{_three_digits(seconds / DAY)} days"
+    minutes, rest = divmod(math.floor(seconds + 0.5), 60)
+    return f"{minutes}m{rest:02}s" if minutes < 60 else f"{minutes // 60}h{minutes % 60:02}m"
+
+
+def format_exact_duration(seconds: float) -> str:
+    """The same with any further digits that it has, since a rounded setting would pass for another."""
+    if seconds < 60:
+        factor, unit = duration_unit(seconds)
+        return f"{round(float(seconds * factor), 9)} {unit}"
+    minutes, rest = divmod(round(seconds, 6), 60)
+    hours, minutes = divmod(int(minutes), 60)
+    if seconds >= 2 * DAY and seconds % DAY == 0 and seconds < 2 * YEAR:
+        return format_duration(seconds)
+    last = f"{rest:09.6f}".rstrip("0").rstrip(".") + "s"
+    return f"{hours}h{minutes:02}m{last if rest else ''}" if hours else f"{minutes}m{last}"
+
+
 def format_seconds(seconds: float) -> str:
+    """As the value of an option."""
     return f"{seconds:.12g}s" if round(seconds, 12) >= 1 else f"{1e3 * seconds:.12g}ms"

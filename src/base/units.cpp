@@ -131,6 +131,10 @@ std::string format_seconds(double seconds) {
   if (seconds > 0 && seconds < 1e-3) return format_fixed(seconds * 1e6, 1) + " µs";
   if (seconds < 1) return format_fixed(seconds * 1000, 1) + " ms";
   if (seconds < 60) return format_fixed(seconds, 1) + " s";
+  constexpr double day = 86'400;
+  constexpr double year = 365.25 * day;
+  if (seconds >= 2 * year) return format_three_digits(seconds / year) + " years";
+  if (seconds >= 2 * day) return format_three_digits(seconds / day) + " days";
   const int64_t whole = std::llround(seconds);
   if (whole < 3600) return concat(whole / 60, "m", std::setfill('0'), std::setw(2), whole % 60, "s");
   return concat(whole / 3600, "h", std::setfill('0'), std::setw(2), whole / 60 % 60, "m");

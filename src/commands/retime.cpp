@@ -169,7 +169,7 @@ void retime(const fs::path& folder, const Config& changes, bool overwrite, Log& 
   // The time is this command's result, so scripts get all its digits.
   log.line(concat(format_count(std::llround(metrics.values("train/step").back())), " steps of ",
                   folder.string(), " (", metrics.attributes.at("status"), ") with ", network, "\n",
-                  simulated_summary(metrics, format_real)));
+                  simulated_summary(metrics, [](double seconds) { return format_real(seconds) + " s"; })));
 
   if (!changes.contains("run.out")) return;
   const Config config = parse_saved_ini(metrics.config, metrics_file);

@@ -176,12 +176,11 @@ std::string simulated_summary(const Metrics& metrics, std::string (*format)(doub
     const double share = mean_of_last_row(metrics, "time/" + kind) / seconds;
     if (share > 0) shares.push_back(concat(format_fixed(100 * share, 1), "% ", kind));
   }
-  std::string text =
-      concat("  simulated time   ", format(seconds), " s", shares.empty() ? "" : ": ", join(shares));
+  std::string text = concat("  simulated time   ", format(seconds), shares.empty() ? "" : ": ", join(shares));
   if (const auto& merge = metrics.values("merge/simulated");
       !merge.empty() && merge.back() > 0 &&
       metrics.values("merge/step").back() == metrics.values("train/step").back()) {
-    text += concat("\n  final merge      ", format(merge.back()), " s more, since the replicas differ");
+    text += concat("\n  final merge      ", format(merge.back()), " more, since the replicas differ");
   }
   return text + describe_traffic(metrics);
 }
@@ -209,7 +208,7 @@ std::string closing_summary(const Metrics& metrics, const std::filesystem::path&
     text += concat("  accuracy         ", format_fixed(100 * *accuracy, 2), "% on the validation data\n");
   return concat(text, describe_rounds(metrics), describe_staleness(metrics), "  communicated     ",
                 format_bytes(per_node(metrics, "comm/bytes")), " per node\n",
-                simulated_summary(metrics, format_three_digits), "\n  results          ", out.string());
+                simulated_summary(metrics, format_seconds), "\n  results          ", out.string());
 }
 
 }  // namespace skerry

@@ -11,7 +11,7 @@ namespace skerry {
 /// What is about to run.
 std::string opening_summary(const RunSpec& spec, const Launch& launch, const World& world);
 
-/// The simulated time in seconds, and what it went to. `format` writes the numbers of seconds.
+/// The simulated time, and what it went to. `format` writes a number of seconds with its unit.
 std::string simulated_summary(const Metrics& metrics, std::string (*format)(double));
 
 /// What came of a finished run.

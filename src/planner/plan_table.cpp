@@ -11,14 +11,6 @@
 namespace skerry {
 namespace {
 
-std::string format_duration(double seconds) {
-  constexpr double day = 86'400;
-  constexpr double year = 365.25 * day;
-  return seconds < 2 * day    ? format_seconds(seconds)
-         : seconds < 2 * year ? format_three_digits(seconds / day) + " days"
-                              : format_three_digits(seconds / year) + " years";
-}
-
 std::string format_bandwidth(double bits_per_s) {
   if (std::isinf(bits_per_s)) return "out of reach";
   if (bits_per_s == 0) return "any";
@@ -48,9 +40,9 @@ const std::vector<PlanColumn> plan_columns{
     {"Setting", [](const PlanRow& row) { return row.setting; }},
     {"Tokens", [](const PlanRow& row) { return format_count(std::llround(row.forecast.tokens)); },
      [](const PlanRow& row) { return row.has_fewer_tokens; }},
-    {"Time", [](const PlanRow& row) { return format_duration(row.forecast.seconds); }},
+    {"Time", [](const PlanRow& row) { return format_seconds(row.forecast.seconds); }},
     {"Stack", [](const PlanRow& row) { return row.stack; }, has_real_stack},
-    {"Ideal time", [](const PlanRow& row) { return format_duration(row.ideal_seconds); }, has_real_stack},
+    {"Ideal time", [](const PlanRow& row) { return format_seconds(row.ideal_seconds); }, has_real_stack},
     {"Computing", [](const PlanRow& row) { return share_of(row, row.forecast.computing_s); }},
     {"Waiting", [](const PlanRow& row) { return share_of(row, row.forecast.waiting_s()); }},
     {"Communicating", [](const PlanRow& row) { return share_of(row, row.forecast.communicating_s); }},

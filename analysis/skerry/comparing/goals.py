@@ -7,7 +7,7 @@ from typing import Literal
 from skerry.comparing.grouping import Arm
 from skerry.errors import InputError, require_choice
 from skerry.reading.run import Run
-from skerry.units import parse_seconds
+from skerry.units import format_exact_duration, parse_seconds
 
 TimeBase = Literal["simulated", "wall"]
 
@@ -43,7 +43,7 @@ class Goal:
             score = "a loss" if self.score == "loss" else "an accuracy"
             return f"{self.clock} time to {score} of {self.target:g} (s)"
         if self.within_s is not None:
-            return f"validation loss within {self.within_s:g} s of {self.clock} time"
+            return f"validation loss within {format_exact_duration(self.within_s)} of {self.clock} time"
         return "final validation loss"
 
     def seconds(self, run: Run) -> dict[int, float]:

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from skerry.units import NUMBER, format_bytes
+from skerry.units import NUMBER, duration_unit, format_bytes, format_duration, format_exact_duration
 
 # Scripts index `readable` by its column names, so a better heading goes here.
 HEADINGS = {"sent a node": "sent per node"}
@@ -26,9 +26,25 @@ def _with_spread(row: pd.Series, name: str, decimals: int) -> str:
     return f"{mean:,.{decimals}f}" + ("" if math.isnan(spread) else f" ± {spread:,.{decimals}f}")
 
 
-def _decimals(seconds: float) -> int:
+def _duration_with_spread(row: pd.Series, name: str) -> str:
+    mean, spread = row[name], row[f"{name}_std"]
+    if math.isnan(spread):
+        return format_duration(mean)
+    if mean >= 60:
+        return f"{format_duration(mean)} ± {format_duration(spread)}"
+    factor, unit = duration_unit(mean)
+    return f"{mean * factor:.1f} ± {spread * factor:.1f} {unit}"
+
+
+def _decimals(value: float) -> int:
     """Enough for three digits."""
-    return max(1, 2 - math.floor(math.log10(seconds))) if seconds > 0 else 1
+    return max(1, 2 - math.floor(math.log10(value))) if value > 0 else 1
+
+
+def _within(row: pd.Series) -> tuple[str, str]:
+    """The name and the heading of the column for the loss within a time."""
+    seconds, clock = row["within_s"], row["clock"]
+    return f"loss within {seconds:g} s {clock}", f"loss within {format_exact_duration(seconds)} {clock}"
 
 
 def _spread_over_clients(columns: pd.Index) -> str | None:
@@ -56,9 +72,9 @@ def _cells(row: pd.Series) -> dict[str, str]:
     if "cost" in row:
         cells["cost"] = "-" if math.isnan(row["cost"]) else f"{row['cost']:,.{_decimals(row['cost'])}f}"
     cells["tokens/s"] = "-" if math.isnan(row["tokens_per_s"]) else f"{row['tokens_per_s']:,.0f}"
-    cells["simulated"] = f"{row['simulated_s']:,.{_decimals(row['simulated_s'])}f} s"
+    cells["simulated"] = format_duration(row["simulated_s"])
     if "target" in row:
-        time = _with_spread(row, "seconds_to_target", _decimals(row["seconds_to_target"])) + " s"
+        time = _duration_with_spread(row, "seconds_to_target")
         if row.get("target_score") == "accuracy":
             target, has_stayed, word = (
                 f"accuracy {row['target']:g}",
@@ -77,7 +93,7 @@ def _cells(row: pd.Series) -> dict[str, str]:
             cells[f"rounds to {target}"] = _with_spread(row, "rounds_to_target", int(row["seeds"] > 1))
         cells[f"{row['clock']} time to {target}"] = time if row["outcome"] == "reached" else row["outcome"]
     if "within_s" in row:
-        cells[f"loss within {row['within_s']:g} s {row['clock']}"] = (
+        cells[_within(row)[0]] = (
             _with_spread(row, "loss_within", 4) if row["outcome"] == "reached" else row["outcome"]
         )
     return cells
@@ -96,9 +112,14 @@ def readable(comparison: pd.DataFrame) -> pd.DataFrame:
     return table
 
 
+def headings(comparison: pd.DataFrame) -> dict[str, str]:
+    """What is printed over those columns of `readable` that have another name."""
+    return HEADINGS | dict([_within(comparison.iloc[0])] if "within_s" in comparison else [])
+
+
 def headed(comparison: pd.DataFrame) -> pd.DataFrame:
     """`readable` with the headings that are printed."""
-    return readable(comparison).rename(columns=HEADINGS)
+    return readable(comparison).rename(columns=headings(comparison))
 
 
 def notes(comparison: pd.DataFrame) -> list[str]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from skerry.comparing.tables import HEADINGS, TEXT_COLUMNS, notes, readable
+from skerry.comparing.tables import TEXT_COLUMNS, headings, notes, readable
 from skerry.errors import InputError
 
 # Braces keep a leading [ or * from being read as an argument of the previous row's \\.
@@ -20,9 +20,9 @@ ESCAPES = str.maketrans(
         ">": r"\textgreater{}",
         "|": r"\textbar{}",
         "±": r"$\pm$",
+        "µ": r"$\mu$",
     }
 )
-PAPER_HEADINGS = HEADINGS | {"arm": "method"}
 
 
 def _escaped(text: str) -> str:
@@ -40,12 +40,12 @@ def _usual_columns(table: pd.DataFrame, comparison: pd.DataFrame) -> list[str]:
 def latex(comparison: pd.DataFrame, columns: Sequence[str] | None = None) -> str:
     """The table of `compare` as a tabular for booktabs. `columns` picks by heading or by name."""
     table = readable(comparison)
-    names = {heading: name for name, heading in HEADINGS.items()}
+    names = {heading: name for name, heading in headings(comparison).items()}
     columns = [names.get(text, text) for text in columns or _usual_columns(table, comparison)]
     if unknown := [name for name in columns if name not in table]:
         raise InputError(f"the table has no column {unknown[0]!r}; it has {', '.join(map(repr, table))}")
-    headings = [PAPER_HEADINGS.get(name, name) for name in columns]
-    rows = [[text[0].upper() + text[1:] for text in headings], *table[columns].to_numpy()]
+    titles = [(headings(comparison) | {"arm": "method"}).get(name, name) for name in columns]
+    rows = [[text[0].upper() + text[1:] for text in titles], *table[columns].to_numpy()]
     heading, *body = (" & ".join(map(_escaped, row)) + r" \\" for row in rows)
     shared = [
         f"{name}: {table[name].iloc[0]}"

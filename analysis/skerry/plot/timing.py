@@ -16,7 +16,7 @@ from skerry.plot.canvas import axes, figure_of, legend, name_network, no_line, s
 from skerry.reading.folders import Runs, as_runs
 from skerry.timing.network import describe
 from skerry.timing.retiming import needs_program, network_effect, seconds_to_model
-from skerry.units import parse_bandwidth
+from skerry.units import format_duration, parse_bandwidth
 
 
 def _draw_in_place(ax: Axes, arm: Arm, goal: Goal, colour: str, kind: str) -> tuple[Artist, str]:
@@ -24,7 +24,7 @@ def _draw_in_place(ax: Axes, arm: Arm, goal: Goal, colour: str, kind: str) -> tu
     config = arm.runs[0].config
     seconds = np.array([goal.value(run) for run in arm.runs])
     if "network.bandwidth" not in config:
-        return no_line(), f"{arm.name} ({kind}: {seconds.mean():.3g} s on its matrix of links)"
+        return no_line(), f"{arm.name} ({kind}: {format_duration(seconds.mean())} on its matrix of links)"
     bits_per_s = parse_bandwidth(str(config["network.bandwidth"]))
     ax.vlines(bits_per_s, seconds.min(), seconds.max(), colour, alpha=0.4)
     (point,) = ax.plot([bits_per_s], [seconds.mean()], "D", color=colour, clip_on=False)

@@ -11,7 +11,13 @@ from skerry.errors import InputError
 from skerry.reading.run import Run
 from skerry.reading.stored import Array, Value
 from skerry.reading.upgrade import former_ring
-from skerry.units import format_bandwidth, format_seconds, parse_bandwidth, parse_seconds
+from skerry.units import (
+    format_bandwidth,
+    format_exact_duration,
+    format_seconds,
+    parse_bandwidth,
+    parse_seconds,
+)
 
 AUTO_FLOPS_PER_S = 1e14
 NAMED_IF_SET = (
@@ -72,10 +78,11 @@ def canonical_config(run: Run) -> dict[str, Value]:
 
 
 def describe(run: Run, *, bandwidth: bool = True) -> str:
-    """Such as "100Mbit/s, 50ms, 0.1 s per step, the ideal stack"."""
+    """Such as "100Mbit/s, 50.0 ms, 100.0 ms per step, the ideal stack"."""
     config = canonical_config(run)
-    links = ("network.bandwidth", "network.latency") if bandwidth else ("network.latency",)
-    parts = [str(config[key]) for key in links if key in config]
+    parts = [str(config["network.bandwidth"])] if bandwidth and "network.bandwidth" in config else []
+    if "network.latency" in config:
+        parts.append(format_exact_duration(parse_seconds(str(config["network.latency"]))))
     if bandwidth and "network.matrix" in config:
         parts.insert(0, Path(str(config["network.matrix"])).name)
     if "network.flops" in config or "network.gpu" in config:
@@ -83,8 +90,11 @@ def describe(run: Run, *, bandwidth: bool = True) -> str:
         parts.append(str(config.get("network.flops") or f"{count}{config['network.gpu']}"))
     elif "plan.parameters" in config and _is_auto(run):
         parts.append("100TFLOP/s (auto)")
+    elif _is_auto(run):
+        rounded = float(f"{step_seconds(run):.3g}")
+        parts.append(f"{format_exact_duration(rounded)} per step (auto)")
     else:
-        parts.append(f"{step_seconds(run):.3g} s per step" + (" (auto)" if _is_auto(run) else ""))
+        parts.append(f"{format_exact_duration(step_seconds(run))} per step")
     parts.append(f"the {stack_of(run)} stack")
     unset = dict.fromkeys(NAMED_IF_SET)
     for name, neutral in (unset | {"efficiency": 1, "jitter": 0}).items():

@@ -193,7 +193,7 @@ def test_the_command_line_gives_the_same_table_as_text_and_csv(study):
     lines = {line.split()[0]: line for line in text.splitlines()}
     assert lines["slow"].endswith("not reached")
     assert lines["wild"].endswith("diverged")
-    assert "100Mbit/s, 20ms, 0.1 s per step, the ideal stack, slowdown 1,2,1" in text
+    assert "100Mbit/s, 20.0 ms, 100.0 ms per step, the ideal stack, slowdown 1,2,1" in text
     assert "must end in .csv" in results("table", study, "--csv", "notes.txt", code=2).stderr
 
 

@@ -26,6 +26,7 @@ from harness import (
     trained,
     write_study,
 )
+from skerry.units import format_duration
 
 
 def test_metrics_have_the_documented_layout():
@@ -130,8 +131,8 @@ def test_a_terminal_gets_a_bar_and_a_log_gets_lines(ranks):
     assert "\033" not in log
     assert re.search(r"^step 8/8  loss [\d.]+  [\d,]+ tokens/s$", log, re.MULTILINE)
     assert log.count("Finished 8 steps") == 1
-    shown = re.search(r"simulated time +([\d.]+) s: ", log)[1]
-    assert float(shown) == float(f"{read('log')['time/simulated'][-1]:.3g}")
+    shown = re.search(r"simulated time +(.+?): ", log)[1]
+    assert shown == format_duration(read("log")["time/simulated"][-1])
 
     ours, theirs = pty.openpty()
     launch = command(train_arguments("terminal"), ranks)
