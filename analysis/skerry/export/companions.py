@@ -5,13 +5,13 @@ import warnings
 from pathlib import Path
 
 from skerry.errors import InputError
+from skerry.export.tokenizing import by_character, with_end_token
 from skerry.prepare.kept import MODEL_PREFIX, kept_files, starting_tokenizer, tokenizer_in, tokenizer_of
 from skerry.prepare.model_files import (
     GENERATION_CONFIG,
     MODEL_CONFIG,
     MODEL_FILES,
     TOKENIZER,
-    TOKENIZER_CONFIG,
     Files,
     Json,
     is_tokenizers,
@@ -45,30 +45,6 @@ def _starting_files(run: Run, metadata: dict[str, str]) -> Files:
     return {}
 
 
-def _by_character(alphabet: str) -> tuple[Files, Json]:
-    """A tokenizer with a token per character, and its special ids.
-
-    Tools such as lm-eval need a start and an end token, so the newline is named as both. It stays an ordinary
-    token, which decoding keeps and at which generation goes on.
-    """
-    from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, pre_tokenizers
-
-    tokenizer = Tokenizer(models.WordLevel({character: i for i, character in enumerate(alphabet)}))
-    tokenizer.pre_tokenizer = pre_tokenizers.Split(Regex(r"[\s\S]"), "isolated")
-    tokenizer.decoder = decoders.Fuse()
-    number = max(alphabet.find("\n"), 0)
-    tokenizer.add_tokens([AddedToken(alphabet[number], normalized=False)])
-    config = {
-        "tokenizer_class": "PreTrainedTokenizerFast",
-        "clean_up_tokenization_spaces": False,
-        "added_tokens_decoder": {},  # otherwise transformers makes the newline special
-        "bos_token": alphabet[number],
-        "eos_token": alphabet[number],
-    }
-    files = with_json({TOKENIZER: tokenizer.to_str().encode()}, TOKENIZER_CONFIG, config)
-    return files, {"bos_token_id": number, "eos_token_id": None}
-
-
 def _also_stopping_at(end: int, settings: Json) -> Json:
     stops = settings.get("eos_token_id")
     stops = stops if isinstance(stops, list) else [] if stops is None else [stops]
@@ -88,7 +64,7 @@ def _placed_for_auto_tokenizer(files: Files, config: Json) -> Files:
         return files
     warnings.warn(
         f"AutoTokenizer would misread this tokenizer beside a {config['model_type']} model, so it is in the "
-        "export's subfolder 'tokenizer'; load it from there",
+        "export's subfolder 'tokenizer'; load it from there, in lm-eval with tokenizer=FOLDER/tokenizer",
         stacklevel=4,
     )
     return {f"tokenizer/{name}": content for name, content in files.items()}
@@ -104,6 +80,8 @@ def _companions(run: Run, metadata: dict[str, str], config: Json) -> Files:
     if "tokenizer" in metadata:
         tokenizer = tokenizer_of(metadata, source, _folder_of(run, "data.train"))
         starting, own = starting_tokenizer(metadata, source), tokenizer.files
+        if tokenizer.eos is None:
+            own = with_end_token(own, tokenizer.bos)
         # The starting model's ids hold as long as its tokenizer does, and training may have added an end.
         if starting is None and (TOKENIZER in source or "eos_token_id" not in config):
             start = tokenizer.eos if tokenizer.bos is None else tokenizer.bos
@@ -111,10 +89,12 @@ def _companions(run: Run, metadata: dict[str, str], config: Json) -> Files:
         elif starting is None or starting.eos != tokenizer.eos or config.get("eos_token_id") is None:
             new_end = tokenizer.eos
     elif "alphabet" in metadata:
-        own, new_ids = _by_character(metadata["alphabet"])
+        own, new_ids = by_character(metadata["alphabet"])
     elif not (own := tokenizers_part(source)):
         warnings.warn(
-            f"the data of {run.name} did not say what its tokens mean, so there is no tokenizer", stacklevel=4
+            f"the data of {run.name} did not say what its tokens mean, so there is no tokenizer; "
+            "give lm-eval the one that made them, as in pretrained=FOLDER,tokenizer=gpt2",
+            stacklevel=4,
         )
         # Left out, they would get the family's usual ids.
         new_ids = {} if "hugging_face_config" in metadata else {"bos_token_id": None, "eos_token_id": None}

@@ -165,9 +165,10 @@ def hugging_face(run_folder: Folder, out: Folder) -> None:
     with tempfile.TemporaryDirectory(prefix=".partial", dir=out) as scratch:
         draft = Path(scratch)
         start: Json = {}
-        if config["model_type"] == "llama":
-            start["max_position_embeddings"] = int(metadata.get("model.context", 2048))
         original = json.loads(metadata.get("hugging_face_config", "{}"))
+        # lm-eval scores windows of this length, and a family's usual one is far beyond what the model saw.
+        if config["model_type"] == "llama" or (config["model_type"] != "gpt2" and not original):
+            start["max_position_embeddings"] = int(metadata.get("model.context", 2048))
         config = start | original | config | {"dtype": "float32", "torch_dtype": "float32"}
         write_companions(run, metadata, config, draft)
         # The library's save_file would make a file that only its owner can read.

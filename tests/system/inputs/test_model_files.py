@@ -107,9 +107,11 @@ def test_a_model_of_characters_is_exported_with_a_tokenizer(options):
     Path("a.txt").write_text(text)
     Path("b.txt").write_text(text[:9])
     train("run", ON_TEXT | options)
-    results("export", "run", "--hf", "end")
+    assert "reads any other as ' '" in results("export", "run", "--hf", "end").stderr
     tokenizer = AutoTokenizer.from_pretrained("end")
     ids = tokenizer(text)["input_ids"]
+    assert ids == [sorted(set(text)).index(character) for character in text]
+    assert tokenizer("a€?")["input_ids"] == tokenizer("a  ")["input_ids"]
     assert tokenizer.decode(ids, skip_special_tokens=True) == text
     generation = from_pretrained("end").generation_config
     assert [tokenizer.bos_token_id] == [tokenizer.eos_token_id] == tokenizer("\n")["input_ids"]
@@ -119,6 +121,32 @@ def test_a_model_of_characters_is_exported_with_a_tokenizer(options):
     )
     Path("b.txt").write_text(text[:9] + "?")
     assert "alphabet" in skerry("eval", "run", "--data.val", "b.txt", code=2).stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["bytes", "words", "start only"])
+def test_an_export_has_the_end_token_and_the_length_that_lm_eval_reads(kind):
+    from transformers import AutoConfig, AutoTokenizer
+
+    Path("a.txt").write_text("\n".join(WORDS * 20))
+    if kind == "words":
+        vocabulary = {word: number for number, word in enumerate([*WORDS, "unk"])}
+        own = tokenizers.Tokenizer(tokenizers.models.WordLevel(vocabulary, "unk"))
+        own.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
+    else:
+        own = tokenizers.ByteLevelBPETokenizer()
+        own.train(["a.txt"], 270, special_tokens=["<s>"] * (kind == "start only"), show_progress=False)
+    if kind == "start only":
+        own.post_processor = tokenizers.processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", 0)])
+    own.save("own.json")
+    prepare("text", "a.txt", "--tokens", "own.json", "--out", "data")
+    train("run", ON_TEXT | {"data.train": "data", "model.kind": "llama", "model.window": 4})
+    hugging_face("run", "end")
+    config, tokenizer = AutoConfig.from_pretrained("end"), AutoTokenizer.from_pretrained("end")
+    assert (config.model_type, config.max_position_embeddings) == ("mistral", 8)
+    assert tokenizer.eos_token_id < config.vocab_size == len(tokenizer)
+    text = f"w1 w2{tokenizer.eos_token}w3\n\0 chunk"
+    assert tokenizer(text)["input_ids"] == own.encode(text).ids
 
 
 @pytest.mark.slow
