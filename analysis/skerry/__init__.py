@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from skerry import export, plot
+    from skerry.comparing.branches import from_branch
     from skerry.comparing.comparison import compare
     from skerry.comparing.grouping import Arm, arms, tidy
     from skerry.comparing.reports import report
@@ -33,6 +34,7 @@ __all__ = [
     "calibrate",
     "compare",
     "export",
+    "from_branch",
     "latex",
     "load",
     "load_all",
@@ -53,6 +55,7 @@ __all__ = [
 # The names that each module lends to the package. They load on first use, so that the program's interpreter
 # starts without pandas, xarray, h5py or matplotlib.
 _MODULES = {
+    "comparing.branches": ["from_branch"],
     "comparing.comparison": ["compare"],
     "comparing.grouping": ["Arm", "arms", "tidy"],
     "comparing.reports": ["report"],

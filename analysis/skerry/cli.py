@@ -11,6 +11,7 @@ from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
 
 from skerry import export, plot
+from skerry.comparing.branches import from_branch
 from skerry.comparing.comparison import compare
 from skerry.comparing.reports import report
 from skerry.comparing.selection import best, rename, select
@@ -74,6 +75,8 @@ def _runs(arguments: argparse.Namespace) -> list[Run]:
     if arguments.only or arguments.without:
         runs = select(runs, arguments.only, without=arguments.without)
     runs = retime(runs, **{name: getattr(arguments, name) for name in NETWORK_OPTIONS})
+    if arguments.from_branch:
+        runs = from_branch(runs)
     if arguments.best:
         runs = best(runs, **_goal(arguments), clock=arguments.clock, per=arguments.per)
     elif arguments.per:
@@ -94,8 +97,9 @@ def _write_text(text: str, path: Path) -> None:
 
 
 def _table(arguments: argparse.Namespace) -> None:
-    if arguments.columns and not arguments.latex:
-        raise InputError("--columns is for --latex; add that")
+    for option in ("columns", "math"):
+        if getattr(arguments, option) and not arguments.latex:
+            raise InputError(f"{_flag(option)} is for --latex; add that")
     comparison = compare(
         _runs(arguments), **_goal(arguments), clock=arguments.clock, each_seed=arguments.each_seed
     )
@@ -106,7 +110,9 @@ def _table(arguments: argparse.Namespace) -> None:
     if arguments.csv:
         files[arguments.csv] = functools.partial(write_csv, comparison)
     if arguments.latex:
-        files[arguments.latex] = functools.partial(_write_text, latex(comparison, arguments.columns))
+        files[arguments.latex] = functools.partial(
+            _write_text, latex(comparison, arguments.columns, math=arguments.math)
+        )
     _save(files, *lines)
 
 
@@ -119,11 +125,14 @@ def _plot(arguments: argparse.Namespace) -> None:
     if arguments.draw is plot.sensitivity:
         arguments.best = False  # it takes the best at each value, and needs them all for that
     figure: Figure = arguments.draw(_runs(arguments), **options)
+    if arguments.math:
+        plot.typeset(figure)
     _save({arguments.out: functools.partial(plot.save, figure, width=arguments.width)})
 
 
 def _report(arguments: argparse.Namespace) -> None:
-    _save({arguments.out: functools.partial(_write_text, report(_runs(arguments), **_goal(arguments)))})
+    page = report(_runs(arguments), **_goal(arguments), math=arguments.math)
+    _save({arguments.out: functools.partial(_write_text, page)})
 
 
 def _export_model(arguments: argparse.Namespace) -> None:
@@ -172,6 +181,9 @@ def _flag(name: str) -> str:
 
 def _add_choices(command: argparse.ArgumentParser) -> None:
     command.set_defaults(clock="simulated")
+    command.add_argument(
+        "--from-branch", action="store_true", help="count a branch's time and bytes from its branch point"
+    )
     goals = command.add_argument_group("to judge arms by something other than their final loss")
     for option, settings in GOAL_OPTIONS.items():
         goals.add_argument(_flag(option), **settings)
@@ -191,6 +203,7 @@ def _add_choices(command: argparse.ArgumentParser) -> None:
         help="give an arm a new name; may be repeated",
         **repeated,
     )
+    arms.add_argument("--math", action="store_true", help="typeset what stands between two $ in a name")
 
 
 def _add_command(

@@ -68,7 +68,7 @@ def _totals(arm: Arm) -> dict[str, Any]:
         "steps": round(ends.index.to_numpy().mean()),
         "tokens": round(last["tokens"]),
         "bytes": last["bytes"],
-        "tokens_per_s": last["tokens"] / last["wall"],
+        "tokens_per_s": last["tokens"] / last["wall"] if last["wall"] else math.nan,
         "simulated_s": last["simulated"],
     } | {name: last[name] for name in (*TOTALS, "cost") if name in last}
 
@@ -161,6 +161,8 @@ def compare_by(runs: Runs, goal: Goal, *, each_seed: bool = False) -> pd.DataFra
             | {"network": describe(arm.runs[0]), "stack": stack_of(arm.runs[0])}
         )
         row |= _rounds(arm, goal) if any(protocol_of(run).counts_rounds for run in runs) else {}
+        if any(run.counts_from_branch for run in runs):
+            row["from_step"] = arm.runs[0].branch_step if arm.runs[0].counts_from_branch else 0
         rows.append(row | _goal_columns(arm, goal))
     table = pd.DataFrame(rows)
     if "outcome" not in table:

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
+from skerry.comparing.branches import since
 from skerry.comparing.grouping import Arm
 from skerry.errors import InputError, require_choice
 from skerry.reading.run import Run
@@ -39,11 +40,15 @@ class Goal:
 
     @property
     def label(self) -> str:
+        return self.label_for([])
+
+    def label_for(self, runs: list[Run]) -> str:
+        time = f"{self.clock} time{since(runs)}"
         if self.target is not None:
             score = "a loss" if self.score == "loss" else "an accuracy"
-            return f"{self.clock} time to {score} of {self.target:g} (s)"
+            return f"{time} to {score} of {self.target:g} (s)"
         if self.within_s is not None:
-            return f"validation loss within {format_exact_duration(self.within_s)} of {self.clock} time"
+            return f"validation loss within {format_exact_duration(self.within_s)} of {time}"
         return "final validation loss"
 
     def seconds(self, run: Run) -> dict[int, float]:

@@ -109,7 +109,7 @@ def _arm_keys(runs: list[Run]) -> dict[Run, Hashable]:
         example_counts = run.inputs["data.examples"].rpartition("-")[0]
         if has_random_length(run):
             del options["run.steps"]
-        keys[run] = (point, run.label, frozenset(options.items()), example_counts)
+        keys[run] = (point, run.label, run.counts_from_branch, frozenset(options.items()), example_counts)
         if has_random_length(run):
             of_random_length.setdefault(keys[run], []).append(run)
     for key, alike in of_random_length.items():

@@ -5,6 +5,7 @@ reaches a number of tokens or epochs at another step.
 """
 
 import math
+from dataclasses import replace
 
 from skerry.reading.protocols import protocol_of
 from skerry.reading.run import Run
@@ -27,7 +28,7 @@ def _may_spend_its_budget(run: Run) -> bool:
     live = run.arrays["train/live"] * run.batch_shares
     batches = live.sum() + run.nodes * (int(run.config["run.steps"]) - run.last_step)
     needed = math.inf
-    used = run.steps[["tokens", "examples"]]
+    used = replace(run, counts_from_branch=False).steps[["tokens", "examples"]]
     in_trunk = used.reindex([run.branch_step], fill_value=0).iloc[0]
     per_batch = (used.loc[run.branch_step + 1] - in_trunk) / live[0].sum()
     if (tokens := run.config["run.tokens"]) != "none":

@@ -55,6 +55,8 @@ def _cells(row: pd.Series) -> dict[str, str]:
     cells = {name: str(row[name]) for name in ("arm", "seeds", "status", "nodes")} | {
         "steps": f"{row['steps']:,}"
     }
+    if "from_step" in row:
+        cells["from step"] = f"{row['from_step']:,}"
     if "rounds" in row:
         cells["rounds"] = f"{row['rounds']:,.0f}"
     for name in ("loss", "accuracy"):
@@ -130,6 +132,8 @@ def notes(comparison: pd.DataFrame) -> list[str]:
         lines.append(
             "An automatic step time assumes 100 TFLOP/s. Give your own, as in --network.step-time 0.1s."
         )
+    if "from_step" in comparison:
+        lines.append('Times, bytes, tokens and costs count from "from step". Steps and rounds count from 0.')
     if "target" in comparison:
         side = "above" if "target_score" in comparison else "below"
         lines.append(f"A time is that of the first evaluation at or {side} the target.")

@@ -3,6 +3,7 @@
 from skerry.plot.asynchrony import staleness
 from skerry.plot.clients import client_scores, labels
 from skerry.plot.curves import accuracy, loss, perplexity
+from skerry.plot.formulas import typeset as typeset
 from skerry.plot.merging import counted
 from skerry.plot.paper import fit as fit
 from skerry.plot.paper import save as save

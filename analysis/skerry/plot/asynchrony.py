@@ -7,9 +7,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from skerry.comparing.branches import since
 from skerry.comparing.grouping import arms
 from skerry.errors import InputError
-from skerry.plot.canvas import axes, figure_of, legend, no_line, style, title
+from skerry.plot.canvas import axes, figure_of, legend, no_line, title
+from skerry.plot.lines import dress
 from skerry.plot.replicas import NAMED_NODES
 from skerry.reading.folders import Runs, as_runs
 from skerry.reading.protocols import protocol_of
@@ -25,11 +27,11 @@ def _by_node(ax: Axes, run: Run) -> None:
         entries.append((points, f"each of {run.nodes} nodes"))
     else:
         for node, rounds in run.arrivals.groupby("node"):
-            (line,) = ax.plot(rounds["time"], rounds["staleness"], ".-", linewidth=0.6, color=f"C{node}")
-            entries.append((line, f"node {node}"))
-    ax.set(xlabel="simulated time of the arrival (s)", ylabel=LABEL)
+            (line,) = ax.plot(rounds["time"], rounds["staleness"], linewidth=0.8)
+            entries.append((dress(line, node), f"node {node}"))
+    ax.set(xlabel=f"simulated time of the arrival{since([run])} (s)", ylabel=LABEL)
     ax.yaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    title(ax, run.name)
+    title(ax, run)
     legend(ax, entries)
 
 
@@ -42,7 +44,7 @@ def _by_arm(ax: Axes, runs: list[Run]) -> None:
             entries.append((no_line(), f"{arm.name} ({remark})"))
             continue
         shares = np.bincount(values) / len(values)
-        (line,) = ax.plot(shares, marker="." if len(shares) <= 50 else None, **style(number))
+        line = dress(ax.plot(shares)[0], number)
         entries.append((line, f"{arm.name} (mean {values.mean():.1f})"))
     ax.set(xlabel=LABEL, ylabel="share of the arrivals")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))

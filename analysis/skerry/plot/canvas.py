@@ -9,14 +9,19 @@ import matplotlib
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure, SubFigure
+from matplotlib.gridspec import GridSpec
 from matplotlib.legend import Legend
 from matplotlib.lines import Line2D
 
+from skerry.plot.layout import LabelsApart
+from skerry.plot.wrapping import wrap
 from skerry.reading.run import Run
 
 Entries = Sequence[tuple[Artist, str]]
 LEGEND_ROWS = 18
+LONGEST_NAME = 6  # inches in a legend
 TRUNK: dict[str, Any] = {"color": "0.25", "zorder": 2.5}
 BRANCH_POINT: dict[str, Any] = {"color": "0.2", "linestyle": "--", "linewidth": 0.8}
 
@@ -39,7 +44,14 @@ class Picture(Figure):
     """A figure that a notebook shows, and that pyplot does not keep alive."""
 
     def __init__(self, width: float = 8, height: float = 4) -> None:
-        super().__init__(figsize=(width, height), dpi=120, layout="constrained")
+        super().__init__(figsize=(width, height), dpi=120, layout=LabelsApart())
+        FigureCanvasAgg(self)  # keeps one renderer for measuring labels
+        self.bands: GridSpec | None = None
+
+    def split(self, count: int) -> list[SubFigure]:
+        """Bands above each other, each with panels of its own."""
+        self.bands = self.add_gridspec(count, 1)
+        return [self.add_subfigure(self.bands[row]) for row in range(count)]
 
     def savefig(self, *arguments: Any, **keywords: Any) -> None:
         with embedded_fonts():
@@ -63,11 +75,6 @@ def figure_of(ax: Axes) -> Figure:
     return ax.figure.figure
 
 
-def style(number: int) -> dict[str, Any]:
-    """Dashes keep lines apart once the ten colours are used up."""
-    return {"color": f"C{number % 10}", "linestyle": ("-", "--", ":", "-.")[number // 10 % 4]}
-
-
 def mark_branch(ax: Axes, x: float) -> None:
     if np.isfinite(x):
         ax.axvline(x, **BRANCH_POINT)
@@ -89,7 +96,8 @@ def label(ax: Axes, entries: Entries) -> None:
 
 def plain_legend(parent: Axes | Figure, entries: Entries, **look: Any) -> Legend:
     handles = [artist for artist, _ in entries]
-    box = parent.legend(handles, [""] * len(entries), frameon=False, alignment="left", **look)
+    # A shorter line would not show its dashes beside its marker.
+    box = parent.legend(handles, [""] * len(entries), frameon=False, alignment="left", handlelength=3, **look)
     # Set this way, a name with a leading _ or a pair of $ stays as it is, also before matplotlib 3.10.
     for text, (_, name) in zip(box.get_texts(), entries, strict=True):
         text.set(text=name, parse_math=False)
@@ -110,12 +118,16 @@ def legend(ax: Axes, entries: Entries, keys: Entries = (), *, spread: str | None
         ncols=1 + (len(entries) - 1) // LEGEND_ROWS,
     )
     if isinstance(figure := figure_of(ax), Picture):
+        for text in box.texts:
+            wrap(text, LONGEST_NAME * figure.dpi)
         # Long names must not squeeze the plot.
-        figure.set_figwidth(figure.get_figwidth() + max(0, box.get_window_extent().width / figure.dpi - 2))
+        width, height = (pixels / figure.dpi for pixels in box.get_window_extent().size)
+        figure.set_figwidth(figure.get_figwidth() + max(0, width - 2))
+        figure.set_figheight(max(figure.get_figheight(), (height + 1) * max(1, len(figure.subfigs))))
 
 
-def title(ax: Axes, text: str) -> None:
-    ax.set_title(text, parse_math=False, fontsize="medium")
+def title(ax: Axes, run: Run, remark: str = "") -> None:
+    ax.set_title((run.label or run.name) + remark, parse_math=False, fontsize="medium")
 
 
 def name_network(ax: Axes, descriptions: set[str]) -> None:

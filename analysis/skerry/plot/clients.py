@@ -8,7 +8,8 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from skerry.comparing.grouping import arms
 from skerry.errors import InputError
-from skerry.plot.canvas import axes, figure_of, legend, no_line, style, title
+from skerry.plot.canvas import axes, figure_of, legend, no_line, title
+from skerry.plot.lines import dress
 from skerry.reading.folders import Runs, as_run, as_runs
 from skerry.reading.protocols import protocol_of
 
@@ -42,7 +43,7 @@ def labels(run: Runs, *, clients: int = 50, ax: Axes | None = None) -> Figure:
     )
     for axis in (ax.xaxis, ax.yaxis):
         axis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    title(ax, run.name + f", the first {len(counts):,} of {run.clients:,}" * (len(counts) < run.clients))
+    title(ax, run, f", the first {len(counts):,} of {run.clients:,}" * (len(counts) < run.clients))
     return figure_of(ax)
 
 
@@ -62,7 +63,7 @@ def client_scores(runs: Runs, *, ax: Axes | None = None) -> Figure:
             entries.append((no_line(), f"{arm.name} ({remark})"))
             continue
         entries.append(
-            (ax.ecdf(values, **style(number)), f"{arm.name} ({values.mean():.3f} ± {values.std():.3f})")
+            (dress(ax.ecdf(values), number), f"{arm.name} ({values.mean():.3f} ± {values.std():.3f})")
         )
     ax.set(
         xlabel=f"validation {score} of the server's model on a client",

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, cast
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
+from skerry.comparing.branches import since
 from skerry.comparing.comparison import warn_if_validation_differs
 from skerry.comparing.grouping import Arm, arms
 from skerry.errors import InputError, require_choice
@@ -22,12 +23,12 @@ from skerry.plot.canvas import (
     label,
     legend,
     mark_branch,
-    marker_for,
     name_network,
     no_line,
-    style,
     trunk_entries,
 )
+from skerry.plot.lines import dress, marker, style
+from skerry.plot.ticks import label_logarithmic
 from skerry.reading.folders import Runs, as_runs
 from skerry.reading.protocols import protocol_of
 from skerry.reading.run import Run
@@ -35,15 +36,15 @@ from skerry.reading.stored import Array
 from skerry.reading.traffic import message_scale
 from skerry.timing.network import describe
 
-AXES = {
+AXES = {  # {} is where a total says what it is counted from
     "step": "step",
     "round": "round",
-    "tokens": "tokens, over all nodes",
-    "examples": "examples, over all nodes",
-    "bytes": "bytes sent per node",
-    "cost": "cost",
-    "wall": "wall time (s)",
-    "simulated": "simulated time (s)",
+    "tokens": "tokens{}, over all nodes",
+    "examples": "examples{}, over all nodes",
+    "bytes": "bytes sent per node{}",
+    "cost": "cost{}",
+    "wall": "wall time{} (s)",
+    "simulated": "simulated time{} (s)",
 }
 MODELS = {
     "global": "validation {} of the averaged model",
@@ -118,10 +119,15 @@ def _with_axes(table: pd.DataFrame, run: Run) -> pd.DataFrame:
     return table.assign(step=table.index, round=run.round_at(table.index), bytes=table["sent_bytes"])
 
 
-def _draw_trunk(ax: Axes, arm: Arm, line: Line2D, steps: list[int], x: str) -> None:
+def _shows_trunk(run: Run) -> bool:
+    return run.trunk is not None and not run.counts_from_branch
+
+
+def _draw_trunk(ax: Axes, arm: Arm, number: int, line: Line2D, steps: list[int], x: str) -> None:
     """Covers the part of an arm's line that its trunk made, and marks each branch point."""
     in_trunk = np.array(steps) <= arm.runs[0].branch_step
-    ax.plot(*np.asarray(line.get_xydata())[in_trunk].T, marker=line.get_marker(), **TRUNK)
+    (cover,) = ax.plot(*np.asarray(line.get_xydata())[in_trunk].T, **marker(number), **TRUNK)
+    cover.set_markevery([point for point in cast(list[int], line.get_markevery()) if in_trunk[point]])
     for part in arm.runs[0].lineage[1:]:
         step = part.branch_step
         if step in steps:
@@ -163,12 +169,12 @@ def _draw_arm(ax: Axes, arm: Arm, number: int, curve: Curve, x: str) -> tuple[Ar
     xs = np.mean([table[x] for table in points], axis=0)
     ys = np.array([table["y"] for table in points])
     look = style(number)
-    (line,) = ax.plot(xs, curve.shown(ys.mean(axis=0)), marker=marker_for(len(xs)), **look)
+    line = dress(ax.plot(xs, curve.shown(ys.mean(axis=0)))[0], number)
     if len(tables) > 1:
         edges = curve.shown(ys.min(axis=0)), curve.shown(ys.max(axis=0))
         ax.fill_between(xs, *edges, color=look["color"], alpha=0.2, linewidth=0)
-    if arm.runs[0].trunk:
-        _draw_trunk(ax, arm, line, list(points[0]["step"]), x)
+    if _shows_trunk(arm.runs[0]):
+        _draw_trunk(ax, arm, number, line, list(points[0]["step"]), x)
     for table, own in zip(tables, steps, strict=True):
         rest = table.loc[own[-1] :] if own else table
         if len(rest) > 1:
@@ -195,7 +201,8 @@ def draw_curves(runs: list[Run], curve: Curve, x: Horizontal, top: float | None,
         entries = drawn if name == "bytes" or not entries else entries
         if name == "bytes" and np.isfinite(panel.dataLim.x1):
             panel.set_xscale("log")
-        if name in ("tokens", "examples", "bytes"):
+            label_logarithmic(panel.xaxis, EngFormatter(unit="B"))
+        elif name in ("tokens", "examples", "bytes"):
             panel.xaxis.set_major_formatter(EngFormatter(unit="B" if name == "bytes" else ""))
         if name in ("step", "round"):
             panel.xaxis.set_major_locator(MaxNLocator(integer=True))
@@ -206,7 +213,7 @@ def draw_curves(runs: list[Run], curve: Curve, x: Horizontal, top: float | None,
             and name in ("bytes", "simulated", "cost")
             and not all(run.has_server for run in runs)
         )
-        panel.set_xlabel(AXES[name] + (", with the merge" if is_charged else ""))
+        panel.set_xlabel(AXES[name].format(since(runs)) + (", with the merge" if is_charged else ""))
         panel.grid(alpha=0.3)
     panels[0].set_ylabel(curve.label, parse_math=False)
     if top is not None:
@@ -214,7 +221,8 @@ def draw_curves(runs: list[Run], curve: Curve, x: Horizontal, top: float | None,
         if not top > lowest:
             raise InputError(f"top must be above the lowest value, {lowest:.4g}, got {top}")
         panels[0].set_ylim(lowest - (top - lowest) / 20, top)
-    legend(panels[-1], entries, trunk_entries(runs), spread="bands" if len(runs) > len(groups) else None)
+    keys = trunk_entries(list(filter(_shows_trunk, runs)))
+    legend(panels[-1], entries, keys, spread="bands" if len(runs) > len(groups) else None)
     return figure_of(panels[0])
 
 

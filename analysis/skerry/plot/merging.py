@@ -1,12 +1,15 @@
 """What a merge rule has made of each node."""
 
+from dataclasses import replace
+
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from skerry.errors import InputError
-from skerry.plot.canvas import axes, figure_of, legend, marker_for, style, title
+from skerry.plot.canvas import axes, figure_of, legend, title
+from skerry.plot.lines import dress
 from skerry.plot.replicas import NAMED_NODES
 from skerry.reading.folders import Runs, as_run
 from skerry.reading.run import Run
@@ -38,21 +41,23 @@ def _shares(run: Run) -> pd.DataFrame:
 def counted(run: Runs, *, ax: Axes | None = None) -> Figure:
     """How much each node or client counted in each merge."""
     run = as_run(run)
-    shares = _shares(run)
+    shares = _shares(replace(run, counts_from_branch=False))  # a seat may have been taken in the trunk
     who = "node" if run.clients == run.nodes else "client"
     label = "share in the merge"
     ax = axes(ax)
-    if shares.shape[1] > NAMED_NODES:
+    with_line = shares.dropna(axis="columns", how="all")
+    if with_line.shape[1] > NAMED_NODES:
         mesh = ax.pcolormesh(shares.index, shares.columns, shares.T, vmin=0, rasterized=True)
         figure_of(ax).colorbar(mesh, ax=ax, label=label, format=PercentFormatter(1))
         ax.set_ylabel(who)
         ax.yaxis.set_major_locator(MaxNLocator(integer=True))
     else:
-        marker = marker_for(len(shares))
-        lines = [ax.plot(shares[i].dropna(), marker=marker, **style(n))[0] for n, i in enumerate(shares)]
+        # A missed merge stays in as NaN, and so leaves a gap.
+        lines = [dress(ax.plot(with_line[i])[0], n) for n, i in enumerate(with_line)]
         ax.set_ylabel(label)
         ax.yaxis.set_major_formatter(PercentFormatter(1))
-        legend(ax, [(line, f"{who} {i}") for line, i in zip(lines, shares, strict=True)])
+        legend(ax, [(line, f"{who} {i}") for line, i in zip(lines, with_line, strict=True)])
     ax.set_xlabel("step")
-    title(ax, run.name)
+    ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
+    title(ax, run)
     return figure_of(ax)

@@ -9,8 +9,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from skerry.errors import InputError
-from skerry.plot.canvas import axes, figure_of, legend, mark_branch, style, title, trunk_entries
+from skerry.plot.canvas import axes, figure_of, legend, mark_branch, title, trunk_entries
 from skerry.plot.curves import Curve, Horizontal, draw_curves
+from skerry.plot.lines import dress
 from skerry.plot.replicas import draw_nodes
 from skerry.reading.folders import Runs, as_runs
 from skerry.reading.run import Run
@@ -49,14 +50,15 @@ def _draw_entries(run: Run, path: str, label: str, ax: Axes | None) -> Figure:
         ax.set_ylabel("entry")
         ax.yaxis.set_major_locator(MaxNLocator(integer=True))
     else:
-        marker = "." if len(table) <= 25 else None
-        lines = [(ax.plot(table[i], marker=marker, **style(i))[0], f"entry {i}") for i in table]
+        lines = [
+            (dress(ax.plot(table[i])[0], i), f"entry {i}") for i in table.dropna(axis="columns", how="all")
+        ]
         ax.set_ylabel(label, parse_math=False)
         legend(ax, lines, trunk_entries([run])[1:])
     for part in run.lineage[1:]:
         mark_branch(ax, part.branch_step)
     ax.set_xlabel("step")
-    title(ax, run.name)
+    title(ax, run)
     return figure_of(ax)
 
 
@@ -97,6 +99,8 @@ def series(
             return None
         means = run.series_means(path)
         values = (means.mean(axis=1) if entry is None else means[entry]).dropna()
+        if run.counts_from_branch:
+            values = values.loc[run.branch_step :]
         return run.steps.reindex(values.index, fill_value=0).assign(y=values)
 
     averaged += ["entries"] if length and entry is None else []

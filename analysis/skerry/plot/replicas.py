@@ -24,6 +24,7 @@ from skerry.plot.canvas import (
     title,
     trunk_entries,
 )
+from skerry.plot.lines import dress
 from skerry.reading.folders import Runs, as_run
 from skerry.reading.run import Run
 from skerry.reading.stored import Array
@@ -65,9 +66,12 @@ def draw_nodes(run: Run, values_of: Values, label: str, ax: Axes | None) -> Figu
         for line in lines:
             line.set(color="C0", alpha=0.3)
         entries = [(lines[0], f"each of {run.nodes} nodes")]
+    else:
+        for node, line in enumerate(lines):
+            dress(line, node)
     ax.set_xlabel("step")
     ax.set_ylabel(label, parse_math=False)
-    title(ax, run.name)
+    title(ax, run)
     draw_trunks(ax, run, values_of)
     legend(ax, entries + _mark_syncs(ax, run), trunk_entries([run]))
     return figure_of(ax)
@@ -144,7 +148,7 @@ def correlations(run: Runs, steps: Sequence[int] | None = None, *, after_sync: b
     lowest = matrices.min(where=np.isfinite(matrices), initial=1 - 1e-6)
 
     figure = Picture(max(8, 2 * len(chosen) + 1), 5)
-    above, below = figure.subfigures(2, 1, squeeze=False)[:, 0]
+    above, below = figure.split(2)
     panels = above.subplots(1, len(chosen), sharey=True, squeeze=False)[0]
     for panel, step, matrix, (_, when) in zip(panels, chosen, matrices, sources, strict=True):
         image = panel.imshow(matrix, vmin=lowest, vmax=1)
@@ -154,7 +158,7 @@ def correlations(run: Runs, steps: Sequence[int] | None = None, *, after_sync: b
             axis.set_major_locator(MaxNLocator(4, integer=True))
     panels[0].set_ylabel("node")
     above.colorbar(image, ax=panels, label="correlation", format="{x:.7g}")
-    above.suptitle(run.name, parse_math=False, fontsize="medium")
+    above.suptitle(run.label or run.name, parse_math=False, fontsize="medium")
 
     ax = below.add_subplot()
     path, when = _measure("mean", before_sync=bool(before_sync.any()))

@@ -9,19 +9,22 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import LogLocator, NullFormatter
 
 from skerry.comparing.comparison import warn_if_validation_differs
 from skerry.comparing.goals import Goal
 from skerry.comparing.grouping import Arm, arms, varied_options
 from skerry.comparing.selection import best_arm, settings_by_method
 from skerry.errors import InputError
-from skerry.plot.canvas import axes, figure_of, legend, name_network, no_line, style
+from skerry.plot.canvas import axes, figure_of, legend, name_network, no_line
+from skerry.plot.lines import dress, marker, style
+from skerry.plot.ticks import label_logarithmic
+from skerry.plot.wrapping import wrap
 from skerry.reading.folders import Runs, as_runs
 from skerry.reading.stored import Array, Value
 from skerry.timing.network import canonical_config, describe
 
 LABELLED_VALUES = 9  # that fit side by side
+LONGEST_VALUE = 1.8  # inches
 
 
 def _lay_out(ax: Axes, values: Sequence[Value]) -> dict[Value, float]:
@@ -30,13 +33,14 @@ def _lay_out(ax: Axes, values: Sequence[Value]) -> dict[Value, float]:
     if len(numbers) < len(values):
         ordered = [*numbers, *(value for value in values if isinstance(value, str | bool))]
         ax.set_xticks(range(len(ordered)), map(str, ordered), parse_math=False)
+        for text in (names := ax.get_xticklabels()):
+            wrap(text, LONGEST_VALUE * figure_of(ax).dpi)
+        ax.set_xticklabels([text.get_text() for text in names])
         return {value: place for place, value in enumerate(ordered)}
     spaced = np.array(numbers, float)
     if numbers[0] > 0 and numbers[-1] >= 8 * numbers[0] and not np.allclose(np.diff(numbers, 2), 0):
         ax.set_xscale("log")
-        ax.xaxis.set_major_locator(LogLocator(subs=(1, 3) if numbers[-1] <= 300 * numbers[0] else (1,)))
-        ax.xaxis.set_major_formatter("{x:g}")
-        ax.xaxis.set_minor_formatter(NullFormatter())
+        label_logarithmic(ax.xaxis, "{x:g}")
         spaced = np.log(spaced)
     if (np.diff(spaced) >= np.ptp(spaced) / LABELLED_VALUES).all():
         ax.set_xticks(numbers, [f"{number:g}" for number in numbers])
@@ -80,13 +84,13 @@ def sensitivity(
             mean, low, high = _summary(winner := best_arm(settings, goal), goal)
             if math.isfinite(mean):
                 ax.axhspan(low, high, color=look["color"], alpha=0.1, linewidth=0)
-                entries.append((ax.axhline(mean, color=look["color"], linestyle="--"), name))
+                entries.append((dress(ax.axhline(mean, clip_on=False), number), name))
             else:
                 entries.append((no_line(), f"{name} ({goal.outcome(winner)})"))
             continue
         xs = np.array(list(winners))
         mean, low, high = np.array([_summary(arm, goal) for arm in winners.values()]).T
-        entries.append((ax.plot(xs, mean, marker="o", markersize=4, **look)[0], name))
+        entries.append((ax.plot(xs, mean, **marker(number), **look)[0], name))
         ax.vlines(xs, low, high, color=look["color"], linewidth=1)
         if len(missing := xs[~np.isfinite(mean)]):
             failures |= {re.sub(r"^\d+ of \d+ ", "", goal.outcome(winners[x])) for x in missing}
@@ -99,7 +103,7 @@ def sensitivity(
         keys.append((Line2D([], [], color="0.3", marker="x", linestyle=""), " or ".join(sorted(failures))))
     ax.autoscale_view()
     ax.set_xlabel(option, parse_math=False)
-    ax.set_ylabel(goal.label)
+    ax.set_ylabel(goal.label_for(runs))
     if goal != Goal():
         name_network(ax, {describe(run) for run in runs})
     ax.grid(alpha=0.3)

@@ -6,6 +6,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
+from skerry.comparing.branches import since
 from skerry.errors import InputError
 from skerry.plot.canvas import axes, figure_of, legend, title
 from skerry.reading.folders import Runs, as_run
@@ -35,18 +36,21 @@ def timeline(
             f"got {first_step} to {last_step}"
         )
     first_row = first_step - run.branch_step - 1
+    origin_s = run.origin_s
     ax = axes(ax)
     totals = np.stack([run.arrays[f"time/{share}"] for share in SHARES], axis=-1)
     lengths = np.diff(totals, axis=0, prepend=0)[: last_step - run.branch_step]
     for node, (starts, widths, shares) in enumerate(protocol.bars(lengths, first_step)):
         colours = [COLOURS[share] for share in shares]
-        ax.broken_barh(list(zip(starts, widths, strict=True)), (node - 0.4, 0.8), facecolors=colours)
+        ax.broken_barh(
+            list(zip(starts - origin_s, widths, strict=True)), (node - 0.4, 0.8), facecolors=colours
+        )
     for table in protocol.arrivals():  # on a fast link, a node's rounds would merge into one bar
         arrivals = table.loc[first_step:last_step]
-        ax.plot(arrivals["time"], arrivals["node"], "|", color="black")
-    ax.set(xlabel="simulated time (s)", ylabel="node", ylim=(run.nodes - 0.5, -0.5))
+        ax.plot(arrivals["time"] - origin_s, arrivals["node"], "|", color="black")
+    ax.set(xlabel=f"simulated time{since([run])} (s)", ylabel="node", ylim=(run.nodes - 0.5, -0.5))
     ax.yaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    title(ax, f"{run.name}, steps {first_step} to {last_step}")
+    title(ax, run, f", steps {first_step} to {last_step}")
     spent = lengths[first_row:].sum(axis=(0, 1))
     legend(
         ax,

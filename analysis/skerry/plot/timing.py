@@ -12,22 +12,27 @@ from skerry.comparing.comparison import warn_if_validation_differs
 from skerry.comparing.goals import Goal
 from skerry.comparing.grouping import Arm, arms
 from skerry.errors import InputError
-from skerry.plot.canvas import axes, figure_of, legend, name_network, no_line, style
+from skerry.plot.canvas import axes, figure_of, legend, name_network, no_line
+from skerry.plot.lines import dress, marker, style
+from skerry.plot.ticks import label_logarithmic
 from skerry.reading.folders import Runs, as_runs
 from skerry.timing.network import describe
 from skerry.timing.retiming import needs_program, network_effect, seconds_to_model
 from skerry.units import format_duration, parse_bandwidth
 
 
-def _draw_in_place(ax: Axes, arm: Arm, goal: Goal, colour: str, kind: str) -> tuple[Artist, str]:
+def _draw_in_place(ax: Axes, arm: Arm, goal: Goal, number: int, kind: str) -> tuple[Artist, str]:
     """An arm whose losses depend on the network has a time only on the one that it was trained on."""
     config = arm.runs[0].config
     seconds = np.array([goal.value(run) for run in arm.runs])
     if "network.bandwidth" not in config:
         return no_line(), f"{arm.name} ({kind}: {format_duration(seconds.mean())} on its matrix of links)"
     bits_per_s = parse_bandwidth(str(config["network.bandwidth"]))
+    colour = style(number)["color"]
     ax.vlines(bits_per_s, seconds.min(), seconds.max(), colour, alpha=0.4)
-    (point,) = ax.plot([bits_per_s], [seconds.mean()], "D", color=colour, clip_on=False)
+    (point,) = ax.plot(
+        [bits_per_s], [seconds.mean()], linestyle="", color=colour, clip_on=False, **marker(number)
+    )
     return point, f"{arm.name} ({kind}, so only as trained)"
 
 
@@ -47,7 +52,7 @@ def time_to_target(
     if len(set(ends)) < 2:
         raise InputError(f"bandwidths must span a range, such as 1Mbit/s and 10Gbit/s, got {bandwidths}")
     runs = as_runs(runs)
-    # Starting the program takes most of a second, so it is asked for fewer points, which are marked.
+    # Starting the program takes most of a second, so it is asked for fewer points.
     is_coarse = any(needs_program(run) for run in runs if not network_effect(run))
     bits_per_s = np.geomspace(min(ends), max(ends), 9 if is_coarse else 41)
     ax = axes(ax)
@@ -59,12 +64,12 @@ def time_to_target(
             continue
         look = style(number)
         if effect := network_effect(arm.runs[0]):
-            entries.append(_draw_in_place(ax, arm, goal, look["color"], effect.label))
+            entries.append(_draw_in_place(ax, arm, goal, number, effect.label))
             continue
         seconds = np.array([seconds_to_model(run, goal.first_step(run) or 0, bits_per_s) for run in arm.runs])
         entries.append(
             (
-                ax.plot(bits_per_s, seconds.mean(axis=0), marker="." if is_coarse else None, **look)[0],
+                dress(ax.plot(bits_per_s, seconds.mean(axis=0))[0], number),
                 arm.name + (" (diverged later)" if arm.diverged else ""),
             )
         )
@@ -73,8 +78,10 @@ def time_to_target(
         )
     reach = min(bits_per_s[0], ax.dataLim.x0), max(bits_per_s[-1], ax.dataLim.x1)
     ax.set(xlim=reach, xscale="log", yscale="log" if ax.dataLim.y1 > 0 else "linear")
-    ax.set(xlabel="bandwidth", ylabel=goal.label)
-    ax.xaxis.set_major_formatter(EngFormatter(unit="bit/s"))
+    ax.set(xlabel="bandwidth", ylabel=goal.label_for(runs))
+    label_logarithmic(ax.xaxis, EngFormatter(unit="bit/s"))
+    if ax.get_yscale() == "log":
+        label_logarithmic(ax.yaxis, "{x:,.10g}")
     name_network(ax, {describe(run, bandwidth=False) for run in runs})
     ax.grid(alpha=0.3)
     legend(ax, entries, spread="bands" if len(runs) > len(entries) else None)

@@ -1,7 +1,7 @@
 """One run's results, as they were at the moment of loading."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -18,6 +18,7 @@ from skerry.reading.traffic import TOTALS, running_totals
 
 METRICS = "metrics.h5"
 AXES = ("step", "node", "other_node")
+RUNNING_TOTALS = ("tokens", "examples", "bytes", "wall", "simulated", *TOTALS, "egress_cost", "cost")
 # Any other group is the protocol's, or holds series that a stage, an optimizer or the model has recorded.
 BUILT_IN_GROUPS = (
     "train",
@@ -43,6 +44,7 @@ class Run(Stored):
     trunk: "Run | None" = None  # of a branch: its parent, up to the branch step
     label: str | None = None  # the name that the user has given its arm
     is_trunk: bool = False  # then `folder` is that of the branch
+    counts_from_branch: bool = False  # then its tables start at the branch step, with their totals at 0
 
     def __repr__(self) -> str:
         return f"<Run {self.name}: {self.status}, {self.last_step} steps, {self.nodes} nodes>"
@@ -84,6 +86,28 @@ class Run(Stored):
         return [*(self.trunk.lineage if self.trunk else []), self]
 
     @property
+    def origin_s(self) -> float:
+        """The simulated second from which its tables count."""
+        return float(self._at_origin()["simulated"].iloc[0]) if self.counts_from_branch else 0
+
+    def _at_origin(self) -> pd.DataFrame:
+        """The row of `steps` at the branch step, counted from step 0."""
+        return self.lineage[-2].steps.reindex([self.branch_step], fill_value=0)
+
+    def _totals_from_origin(self, table: pd.DataFrame) -> pd.DataFrame:
+        if not self.counts_from_branch:
+            return table
+        totals = [name for name in RUNNING_TOTALS if name in table]
+        own, origin = table.loc[self.branch_step :], self._at_origin().reindex(columns=totals)
+        return own.assign(**{name: own[name] - origin[name].iloc[0] for name in totals})
+
+    def _moments_from_origin(self, table: pd.DataFrame, moments: list[str]) -> pd.DataFrame:
+        if not self.counts_from_branch:
+            return table
+        own, origin_s = table[table.index > self.branch_step], self.origin_s
+        return own.assign(**{name: own[name] - origin_s for name in moments})
+
+    @property
     def end_reason(self) -> str | None:
         """What finished the run: steps, loss or time. None if it has not finished."""
         return str(self.attributes.get("end_reason", "steps")) if self.status == "finished" else None
@@ -113,7 +137,8 @@ class Run(Stored):
         """A row for each client in each federated round, a trunk's too. Its times are simulated seconds."""
         tables = [table for part in self.lineage for table in protocol_of(part).cohorts()]
         columns = ["round", "node", "client", *SEAT_COLUMNS[:3], "began", *SEAT_COLUMNS[3:], "ended"]
-        return pd.concat(tables or [pd.DataFrame(columns=columns, index=pd.Index([], int, name="step"))])
+        table = pd.concat(tables or [pd.DataFrame(columns=columns, index=pd.Index([], int, name="step"))])
+        return self._moments_from_origin(table, ["began", *SEAT_COLUMNS[3:], "ended"])
 
     @property
     def client_scores(self) -> pd.DataFrame:
@@ -182,7 +207,7 @@ class Run(Stored):
             own[summed] += earlier.iloc[-1].reindex(summed)
         if "egress_cost" in own:
             own["cost"] = own["egress_cost"] + self.arrays["time/cost"]
-        return _joined(earlier, own) if self.trunk else own
+        return self._totals_from_origin(_joined(earlier, own)) if self.trunk else own
 
     @property
     def arrivals(self) -> pd.DataFrame:
@@ -190,13 +215,15 @@ class Run(Stored):
         tables = [table for part in self.lineage for table in protocol_of(part).arrivals()]
         columns = ["time", "node", "updates", "staleness", "replied", "started", "sent"]
         empty = pd.DataFrame(columns=columns, index=pd.Index([], int, name="step"), dtype=float)
-        return pd.concat(tables or [empty])[
-            columns + [name for name in ("client", "fragment") if f"server/{name}" in self.arrays]
-        ]
+        columns += [name for name in ("client", "fragment") if f"server/{name}" in self.arrays]
+        table = pd.concat(tables or [empty])[columns]
+        return self._moments_from_origin(table, ["time", "replied", "started", "sent"])
 
     @property
     def evaluations(self) -> pd.DataFrame:
         """One row per evaluation, with what the run had used by then. A trunk's count if on the same data."""
+        if self.counts_from_branch:
+            return self._totals_from_origin(replace(self, counts_from_branch=False).evaluations)
         scores = group_table(self, "eval")
         used = self.steps.filter(["tokens", "examples", "bytes", "wall", "simulated", *TOTALS, "cost"])
         merge = group_table(self, "merge").add_prefix("merge_")

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import skerry
-from harness import MODEL_BYTES, read
+from harness import MODEL_BYTES, read, results, ring, strategy, train
 from skerry import plot
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -138,3 +138,64 @@ def test_retiming_warns_that_an_end_at_a_time_does_not_move(study):
         metrics["config"][()] = metrics["config"][()].replace(b"steps = 12", b"steps = none")
     with pytest.warns(UserWarning, match="keeps its last step"):
         assert list(skerry.compare(skerry.retime("run", latency="1s"))["steps"]) == [12]
+
+
+def real_branch(name, kind, seed=1, options=None):
+    shared = {"run.nodes": 2, "run.seed": seed, "schedule.kind": "constant", "eval.every": 3}
+    shared |= {"network.bandwidth": "1Mbit/s", "network.latency": "20ms", "network.step-time": "0.1s"}
+    train(f"trunks/{name}", shared | {"run.steps": 6} | (options or {}))
+    train(
+        f"runs/{name}",
+        shared | strategy(kind) | {"run.from": f"trunks/{name}", "run.steps": 12} | (options or {}),
+    )
+    return skerry.load(f"runs/{name}")
+
+
+@pytest.mark.slow
+def test_a_branch_counts_from_its_branch_point_on_any_network():
+    runs = [real_branch(f"mine-{seed}", "diloco", seed, {"network.node-price": 3600}) for seed in [1, 2]]
+    counted = skerry.from_branch(runs)
+    seconds = 0.6 + 2 * ring(2)
+    (row,) = skerry.compare(counted).to_dict("records")
+    assert (row["seeds"], row["from_step"], row["steps"], row["tokens"]) == (2, 6, 12, 6 * 128)
+    assert [row["simulated_s"], row["sent_bytes"], row["cost"]] == pytest.approx(
+        [seconds, 2 * MODEL_BYTES, 2 * seconds]
+    )
+    wall = read("runs/mine-1")["time/wall"][-1] - read("trunks/mine-1")["time/wall"][-1]
+    assert counted[0].steps["wall"].iloc[-1] == pytest.approx(wall)
+
+    by_time, by_bytes = plot.loss(counted, ["simulated", "bytes"]).axes
+    (line,) = by_time.lines
+    np.testing.assert_allclose(line.get_xdata(), [0, seconds / 2, seconds])
+    np.testing.assert_allclose(by_bytes.lines[0].get_xdata(), [np.nan, MODEL_BYTES, 2 * MODEL_BYTES])
+    assert "since the branch point" in by_time.get_xlabel()
+
+    loss = runs[0].evaluations["global_loss"][9]
+    assert skerry.compare(counted[0], loss)["seconds_to_target"][0] == pytest.approx(seconds / 2)
+    assert skerry.compare(counted[0], within=f"{0.6 * seconds}s")["loss_within"][0] == loss
+    assert skerry.compare(counted[0], 100)["seconds_to_target"][0] == 0  # which the trunk had reached
+    slower = 0.6 + 2 * ring(2, latency=1)
+    assert skerry.retime(counted[0], latency="1s")[0].steps["simulated"][12] == pytest.approx(slower)
+
+    table = results("table", "runs", "trunks", "--from-branch", "--network.latency", "1s", "--csv", "a.csv")
+    assert "are not branches, and still count from step 0: trunks/mine" in table.stderr
+    written = pd.read_csv("a.csv")
+    assert list(written["from_step"]) == [6, 0]
+    assert list(written["simulated_s"]) == pytest.approx([slower, 6 * (0.1 + ring(2, latency=1))])
+    assert "none of these runs is a branch" in results("table", "trunks", "--from-branch", code=2).stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("kind", "rows", "moment"), [("async-diloco", "arrivals", "replied"), ("federated", "cohorts", "began")]
+)
+def test_rounds_are_timed_from_the_branch_point_too(kind, rows, moment):
+    whole = real_branch("mine", kind)
+    (run,) = skerry.from_branch(whole)
+    origin_s = read("trunks/mine")["time/simulated"][-1]
+    assert run.steps["simulated"][12] == pytest.approx(read("runs/mine")["time/simulated"][-1] - origin_s)
+    assert run.steps["sent_bytes"][12] == pytest.approx(read("runs/mine")["traffic/sent"].sum(axis=0).mean())
+    assert getattr(run, rows)[moment].min() == pytest.approx(0, abs=1e-9)
+    ours, theirs = (plot.timeline(each).axes[0].dataLim.intervalx for each in (run, whole))
+    np.testing.assert_allclose(ours, theirs - origin_s, atol=1e-9)
+    assert "No plot of loss" not in skerry.report(run, 100)
