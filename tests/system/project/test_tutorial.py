@@ -1,7 +1,6 @@
 """Runs the commands of docs/tutorial.md, and checks what its text says about their results."""
 
 import re
-import shutil
 from pathlib import Path
 
 import numpy as np
@@ -64,9 +63,9 @@ def check_the_plugin(eight_bit, fedavg):
 
 
 @pytest.mark.slow
-def test_the_tutorials_commands_run_and_show_what_its_text_says():
-    shutil.copy(ROOT / "data/sample.txt", "text.txt")
+def test_the_tutorials_commands_run_and_show_what_its_text_says(monkeypatch):
     printed = call(["bash", "-e", "-c", "".join(blocks("sh"))]).stdout
+    monkeypatch.chdir("tutorial")
 
     fast, slow, sweep, with_plugin = tables(printed)
     assert fast == ["ddp", "fedavg"]

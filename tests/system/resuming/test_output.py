@@ -177,13 +177,14 @@ EXAMPLES = sorted(set((ROOT / "configs").glob("*.ini")) - {ROOT / "configs/fine-
 @pytest.mark.slow
 @pytest.mark.parametrize("config", EXAMPLES, ids=lambda path: path.stem)
 def test_each_example_runs_as_its_heading_says(config):
-    launch = shlex.split(re.search(r"^# +(mpirun .*)", config.read_text(), re.MULTILINE)[1])
-    assert launch[5] == f"configs/{config.name}"
+    launch = shlex.split(re.search(r"^# +(skerry train .*)", config.read_text(), re.MULTILINE)[1])
+    assert launch[2] == f"configs/{config.name}"
+    assert launch[-2] == "--ranks"
     text = ["--data.train", ROOT / "data/sample.txt"] if "--data.train" in launch else []
     if "/usr/share/datasets" in config.read_text() and not Path("/usr/share/datasets/fashion-mnist").exists():
         pytest.skip("it needs Debian's dataset-fashion-mnist")
     done = skerry(
-        "train", config, *text, "--run.stop-after", 1, "--eval.examples", 4, ranks=launch[2], code=75
+        "train", config, *text, "--run.stop-after", 1, "--eval.examples", 4, ranks=launch[-1], code=75
     )
     assert "warning" not in done.stderr
     with h5py.File(f"runs/{config.stem}/metrics.h5") as metrics:
