@@ -24,6 +24,7 @@ from skerry.reading.files import printable
 from skerry.reading.folders import as_run, load_all
 from skerry.reading.run import Run
 from skerry.timing.retiming import retime
+from skerry.watching import watch
 
 NETWORK_OPTIONS: dict[str, dict[str, Any]] = {
     "bandwidth": {"help": "such as 100Mbit/s"},
@@ -267,6 +268,15 @@ def _parser() -> argparse.ArgumentParser:
     )
 
     _add_plots(commands.add_parser("plot", help="save a plot"))
+
+    summary = "follow the live runs: their progress, losses, traffic and the time left"
+    live = commands.add_parser("watch", help=summary, description=summary, allow_abbrev=False)
+    live.set_defaults(action=lambda given: watch(given.runs, every=given.every, once=given.once))
+    live.add_argument(
+        "runs", nargs="+", type=Path, metavar="FOLDER", help="a run's, or one above several runs"
+    )
+    live.add_argument("--every", type=float, default=2, metavar="SECONDS", help="between two looks (2)")
+    live.add_argument("--once", action="store_true", help="print the table once, and do not wait")
 
     page = _add_command(commands, "report", "save the table and the plots as one HTML file", _report)
     page.add_argument("--out", type=_file_ending_in("html", "htm"), required=True, metavar="FILE")

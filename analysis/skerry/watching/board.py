@@ -20,8 +20,8 @@ COLUMNS = ["status", "step", "steps", "loss", "validation_loss", "sent_bytes", "
 
 def _planned_steps(run: Run) -> float:
     """NaN if only a loss or a time ends it."""
-    steps = run.attributes.get("planned_steps", run.config.get("run.steps"))
-    return float(steps) if str(steps).isdigit() and int(steps) > 0 else math.nan
+    steps = str(run.attributes.get("planned_steps", run.config.get("run.steps")))
+    return float(steps) if steps.isdigit() and int(steps) > 0 else math.nan
 
 
 def _seconds_left(run: Run) -> float:
@@ -35,10 +35,9 @@ def _seconds_left(run: Run) -> float:
     ).iloc[max(0, len(run.arrays["train/step"]) // 2 - 1) :]
     if len(recent) < 2:
         return math.nan
-    limit = str(run.config.get("run.stop-at-time", "none"))
-    ends = pd.Series({"step": _planned_steps(run), "simulated": math.nan})
-    if limit[0].isdigit() and (seconds := parse_seconds(limit)) > 0:
-        ends["simulated"] = seconds
+    limit = run.config.get("run.stop-at-time")
+    limit_s = parse_seconds(str(limit)) if limit else 0
+    ends = pd.Series({"step": _planned_steps(run), "simulated": limit_s or math.nan})
     pace = (recent.iloc[-1] - recent.iloc[0]) / (recent.index[-1] - recent.index[0])
     return float(((ends - recent.iloc[-1]) / pace[pace > 0]).clip(lower=0).min())
 

@@ -4,6 +4,7 @@ import fcntl
 import os
 import pty
 import re
+import select
 import shutil
 import signal
 import subprocess
@@ -61,7 +62,7 @@ def test_the_figures_are_the_runs_last_and_a_damaged_run_hides_no_other(study):
     ("options", "steps_left"),
     [
         ({"run.steps": 20}, 14),
-        ({"run.steps": None, "run.tokens": 20 * 2 * 4 * 32, "model.context": 32}, 14),
+        ({"run.steps": None, "run.tokens": 20 * 2 * 4 * 16}, 14),
         ({"run.steps": 20, "run.stop-at-time": "10s"}, 4),
         ({"run.steps": None, "run.stop-at-time": "30s"}, 24),
         ({"run.steps": 21} | strategy("federated"), 15),
@@ -108,12 +109,16 @@ def test_a_terminal_is_redrawn_until_the_run_stops_and_a_name_stays_text():
     with running(train_arguments(out, ENDLESS)) as job:
         wait_for(lambda: steps_done(out))
         with subprocess.Popen(["skerry-results", "watch", out, "--every", "0.1"], stdout=theirs) as watcher:
-            shown = b""
-            while shown.count(b"running") < 2:
-                shown += os.read(ours, 1 << 16)
+            shown = bytearray()
+
+            def count(word):
+                while select.select([ours], [], [], 0)[0]:
+                    shown.extend(os.read(ours, 1 << 16))
+                return shown.count(word)
+
+            wait_for(lambda: count(b"running") >= 2)
             job.send_signal(signal.SIGUSR1)
-            while b"stopped" not in shown:
-                shown += os.read(ours, 1 << 16)
+            wait_for(lambda: count(b"stopped"))
             assert watcher.wait(60) == 0
     assert re.search(rb"\x1b\[\d+F\x1b\[J", shown)
     assert b"\x1b[2J" not in shown
