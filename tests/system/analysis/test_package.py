@@ -89,7 +89,7 @@ print("package:", skerry.__path__[0])
 )
 def test_a_notebook_runs_on_a_small_version_of_what_its_heading_trains(path):
     notebook = nbformat.read(path, as_version=4)
-    launch = shlex.split(re.search(r"^scripts/env (.*)", notebook.cells[0].source, re.MULTILINE)[1])
+    launch = shlex.split(re.search(r"^(skerry .*)", notebook.cells[0].source, re.MULTILINE)[1])
     Path("configs").symlink_to(ROOT / "configs")
     seeds = {"grid.run.seed": "1,2"} if "sweep" in launch else {}
     call([*launch, *words(SMALL | seeds | {"data.train": ROOT / "README.md"})])
