@@ -191,7 +191,8 @@ std::string outcome_line(size_t number, const Numbered& runs, const RunResult& e
   const Metrics metrics = read_metrics(run.folder / metrics_file, Keep::last);
   const auto step = metrics.last("train/step");
   const auto loss = metrics.last("eval/global_loss");
-  return concat(start, status, " at step ", step ? std::llround(*step) : metrics.first_step(),
+  return concat(start, end.had_finished ? "already " : "", status, " at step ",
+                step ? std::llround(*step) : metrics.first_step(),
                 end.stop_reason.empty() ? "" : concat(" (", end.stop_reason, ")"),
                 loss && status == "finished" ? ", validation loss " + format_fixed(*loss, 4) : "",
                 step ? concat(", after ", format_seconds(metrics.last("time/wall").value_or(0))) : "");

@@ -14,8 +14,9 @@ inline constexpr const char* stop_after_reason = "run.stop-after";
 struct RunResult {
   ExitCode code = ExitCode::finished;
   std::string stop_reason{};
+  bool had_finished = false;  ///< before this start, which then trained nothing
 
-  static auto fields(auto& self) { return std::tie(self.code, self.stop_reason); }
+  static auto fields(auto& self) { return std::tie(self.code, self.stop_reason, self.had_finished); }
 };
 
 }  // namespace skerry

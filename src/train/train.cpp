@@ -88,7 +88,7 @@ RunResult run(const RunSpec& spec, const Hardware& hardware, const StartOptions&
     if (folder) folder->restore_config();
     log.line(concat("The run in ", out.string(),
                     " has already finished. To go on, raise its length; to train again, add --overwrite."));
-    return {};
+    return {.had_finished = true};
   }
   if (earlier.status == "diverged") {
     throw SharedError(ExitCode::diverged, "the run in ", out.string(),

@@ -76,5 +76,5 @@ def test_the_examples_are_copied_and_replace_no_file():
 
 def test_the_page_of_options_has_a_shared_option_once():
     page = (ROOT / "docs/options.md").read_text()
-    assert page.count("the most nodes whose changes may be bad | ") == 1 + 2  # and under its two rules
+    assert page.count("the most nodes whose changes may be bad | ") == 1
     assert re.search(r"^\| `lr` \| number \| 0.7; 0.3 for halos;", page, re.M)

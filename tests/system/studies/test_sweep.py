@@ -74,7 +74,9 @@ def test_only_runs_one_and_a_later_sweep_skips_it_and_resumes_the_broken():
     before = snapshot("runs/study")
     skerry("sweep", "study.ini", "--run.stop-after", 5, code=75)
     assert statuses() == ["stopped", "stopped", "finished", "stopped", "stopped", "stopped"]
-    assert skerry("sweep", "study.ini").stdout.count("Resuming from the checkpoint of step 5") == 5
+    assert (
+        skerry("sweep", "study.ini", "--verbose").stdout.count("Resuming from the checkpoint of step 5") == 5
+    )
     assert before.items() <= snapshot("runs/study").items()
 
     skerry("sweep", "study.ini", "--run.out", "unbroken")
@@ -130,7 +132,7 @@ def test_a_signal_ends_the_whole_sweep_and_the_next_one_goes_on(sent, status):
         assert job.wait(60) == (75 if sent == signal.SIGUSR1 else -sent)
     assert statuses() == [status, "new"]
     stop = steps_done("runs/study/long") + 30
-    assert "Resuming" in skerry("sweep", "study.ini", "--run.stop-after", stop, code=75).stdout
+    assert "Resuming" in skerry("sweep", "study.ini", "--verbose", "--run.stop-after", stop, code=75).stdout
     assert statuses() == ["stopped", "finished"]
 
 
