@@ -39,10 +39,11 @@ def download(wheels: Path) -> None:
 
 
 def store_plainly(wheel: Path, target: Path) -> None:
-    """xz packs the wheels a third smaller than their own compression does."""
+    """xz packs them a quarter smaller than their own compression does. Their own tests are left out."""
     with zipfile.ZipFile(wheel) as packed, zipfile.ZipFile(target, "w") as plain:
         for entry in packed.infolist():
-            plain.writestr(entry, packed.read(entry), zipfile.ZIP_STORED)
+            if not re.match(r"(numpy|pandas|matplotlib|h5py|xarray)/(.*/)?tests/", entry.filename):
+                plain.writestr(entry, packed.read(entry), zipfile.ZIP_STORED)
 
 
 def copy_own_files(wheel: Path, bundle: Path) -> None:

@@ -1,4 +1,4 @@
-# What scripts/wheel compiles with. It sets the Python. These are old on purpose: a wheel runs only where glibc
+# What scripts/wheel compiles with. It sets the Python. Some are old on purpose: a wheel runs only where glibc
 # and libstdc++ are as new as those that it and its libraries were built with.
 name: skerry-wheel
 channels:
@@ -13,7 +13,7 @@ dependencies:
   - hdf5=1.14.3=nompi*
   - libboost-devel=1.85.0
   - nlohmann_json=3.12.0
-  - libhwy=1.1.0
+  - libhwy=1.4.0
   - zlib=1.3.2
   - python=3.12
   - pip=26.2.1

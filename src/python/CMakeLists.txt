@@ -35,9 +35,10 @@ if(SKBUILD)
 else()
   target_compile_definitions(skerry-python PRIVATE "SKERRY_PYTHON_EXECUTABLE=\"${Python_EXECUTABLE}\"")
   target_link_libraries(skerry-python PRIVATE Python::Python)
+  set_target_properties(skerry-python PROPERTIES INSTALL_RPATH "$ORIGIN/.." INSTALL_RPATH_USE_LINK_PATH ON)
 endif()
 # One translation unit, since pybind11 and LibTorch's Python headers take most of the time.
 set_target_properties(skerry-python PROPERTIES UNITY_BUILD ON CXX_VISIBILITY_PRESET hidden
-  LIBRARY_OUTPUT_DIRECTORY "${folder}" INSTALL_RPATH "$ORIGIN/.." INSTALL_RPATH_USE_LINK_PATH ON)
+  LIBRARY_OUTPUT_DIRECTORY "${folder}")
 add_dependencies(skerry-start skerry-python)
 install(TARGETS skerry-python DESTINATION "${destination}")

@@ -8,7 +8,7 @@ add_dependencies(skerry-start skerry_core)
 
 target_compile_definitions(skerry-start PRIVATE "SKERRY_FROM_PIP=$<IF:$<BOOL:${SKBUILD}>,true,false>"
   "SKERRY_TORCH_ROOT=\"$<$<NOT:$<BOOL:${SKBUILD}>>:${SKERRY_TORCH_ROOT}>\"" "SKERRY_MPI_LIBRARY=\"${SKERRY_MPI_SONAME}\"")
-set_target_properties(skerry-start PROPERTIES BUILD_RPATH "${SKERRY_MPI_LIBDIR}" INSTALL_RPATH "${SKERRY_MPI_LIBDIR}")
+set_target_properties(skerry-start PROPERTIES BUILD_RPATH "${SKERRY_MPI_LIBDIR}")
 
 # In pip's package, Python starts the program: it knows where torch is, and need not have a libpython to embed.
 if(NOT SKBUILD)
