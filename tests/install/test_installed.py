@@ -50,6 +50,19 @@ def test_the_readmes_first_result():
     assert "diloco" in call("bash", "-ec", first.replace("--ranks 2", "--ranks 2 --run.steps 30"))
 
 
+def test_a_python_stage_trains_on_two_ranks():
+    stage = [
+        "--run.plugin",
+        "examples/int8_stage.py",
+        "--strategy.kind",
+        "int8-outer",
+        "--int8-outer.every",
+        "2",
+    ]
+    call("skerry", "train", "--data.train", "data/sample.txt", *SMALL[:2], *SMALL[4:], *stage, "--ranks", "2")
+    assert list(skerry.load("runs/default").syncs["int8-outer"]) == [2, 4]
+
+
 def test_doctor_passes():
     assert "All checks passed" in call("skerry", "doctor", "--ranks", "2", "--run.device", "cpu")
 

@@ -12,7 +12,7 @@ Class = TypeVar("Class", bound=type)
 
 
 def _register(kind: str, name: str, definition: type, value: object) -> None:
-    if "_skerry" in sys.builtin_module_names:
+    if "_skerry" in sys.modules:
         import _skerry
 
         summary = (definition.__doc__ or "from a Python plug-in").strip().splitlines()[0].rstrip(".")
