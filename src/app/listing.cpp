@@ -72,6 +72,7 @@ std::string shared_table(const std::map<Meaning, SharedOption>& all) {
       if (value != usual->first) defaults.push_back(concat(value, " for ", join(names)));
     }
     std::vector<std::string> owners;
+    owners.reserve(shared.stages_by_condition.size());
     for (const auto& [condition, names] : shared.stages_by_condition)
       owners.push_back(join(names) + condition);
     text += concat("| `", meaning.name, "` | ", escape_bars(meaning.type), " | ", join(defaults, "; "), " | ",

@@ -117,18 +117,21 @@ void plan(const CommandLine& line) {
   plan_config(config, expand_home(line.csv), log);
 }
 
+void list_options(const CommandLine& line) {
+  const bool takes_configs = line.command == "train" || line.command == "check" || line.command == "list";
+  start_up(gather_config(takes_configs ? line.files : std::vector<std::string>(), line.settings, read_file));
+  std::cout << (line.help       ? concat(usage(), "\n", plain_listing())
+                : line.markdown ? markdown_listing()
+                                : plain_listing());
+}
+
 void run_alone(const CommandLine& line) {
   if (line.version) {
     std::cout << concat("skerry ", version, " (LibTorch ", TORCH_VERSION, ", ", mpi_version(), ")\n");
   } else if (line.help && line.command.empty()) {
     std::cout << usage();
   } else if (line.help || line.command == "list") {
-    const bool takes_configs = line.command == "train" || line.command == "check" || line.command == "list";
-    start_up(
-        gather_config(takes_configs ? line.files : std::vector<std::string>(), line.settings, read_file));
-    std::cout << (line.help       ? concat(usage(), "\n", plain_listing())
-                  : line.markdown ? markdown_listing()
-                                  : plain_listing());
+    list_options(line);
   } else if (line.command == "sweep") {
     std::cout << list_study(open_study(line, read_file), line.only) << "\n";
   } else if (line.command == "examples") {

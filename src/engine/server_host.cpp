@@ -40,7 +40,8 @@ void ServerHost::deliver(const Call& call, const Tensor& mean, const std::vector
   for (int64_t i = 0; rows.defined() && i < rows.size(0); ++i) {
     Sender& sender = message.senders[i];
     sender.values = rows[i];
-    mean.add_(sender.values, spec_->batches.weights().among(call.members, sender.node) / rows.size(0));
+    mean.add_(sender.values,
+              spec_->batches.weights().among(call.members, sender.node) / static_cast<double>(rows.size(0)));
   }
   if (!message.is_measuring) {
     entry.staleness.add_(1);

@@ -155,19 +155,21 @@ void Clock::send(const std::vector<Transfer>& transfers, bool fetches) {
     waves.resize(std::max(waves.size(), wave + 1));
     waves[wave][transfer.leader] = &transfer;
   }
-  for (const auto& wave : waves) {
-    std::vector<SharedLinks::Sending> sendings;
-    std::vector<const Transfer*> exchanges;
-    for (const auto& [leader, transfer] : wave) {
-      transfer->pattern == Pattern::exchange ? exchanges.push_back(transfer)
-                                             : sendings.push_back(schedule(*transfer));
-    }
-    if (!exchanges.empty()) exchange(exchanges);
-    // A transfer of all nodes has the links to itself, since it follows every earlier one.
-    if (!sendings.empty() && sendings.front().transfer->members.size() < nodes_.size())
-      shared_links_.contend(*network_, sendings);
-    for (const SharedLinks::Sending& sending : sendings) occupy(sending);
+  for (const auto& wave : waves) send_together(wave);
+}
+
+void Clock::send_together(const std::map<int, const Transfer*>& wave) {
+  std::vector<SharedLinks::Sending> sendings;
+  std::vector<const Transfer*> exchanges;
+  for (const auto& [leader, transfer] : wave) {
+    transfer->pattern == Pattern::exchange ? exchanges.push_back(transfer)
+                                           : sendings.push_back(schedule(*transfer));
   }
+  if (!exchanges.empty()) exchange(exchanges);
+  // A transfer of all nodes has the links to itself, since it follows every earlier one.
+  if (!sendings.empty() && sendings.front().transfer->members.size() < nodes_.size())
+    shared_links_.contend(*network_, sendings);
+  for (const SharedLinks::Sending& sending : sendings) occupy(sending);
 }
 
 void Clock::hold_up(const Hold& hold) {

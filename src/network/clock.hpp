@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <vector>
 
 #include "network/courses.hpp"
@@ -72,6 +73,7 @@ class Clock {
   int64_t ready_ns(const Transfer& transfer) const;
   SharedLinks::Sending schedule(const Transfer& transfer) const;
   void send(const std::vector<Transfer>& transfers, bool fetches);
+  void send_together(const std::map<int, const Transfer*>& wave);
   void exchange(const std::vector<const Transfer*>& transfers);
   void hold_up(const Hold& hold);
   void occupy(const SharedLinks::Sending& sending);

@@ -31,6 +31,7 @@ std::optional<Misdeed> parse_misdeed(const std::string& item) {
   const std::optional<double> size = what.size() == 2 ? parse_real(what[1]) : usual->second;
   const std::string who = keyword(std::regex_replace(item.substr(0, colon), std::regex(" *- *"), "-"));
   if (who.empty() || size.has_value() != usual->second.has_value()) return std::nullopt;
+  if (usual->first == "noise" && size < 0) return std::nullopt;
   return Misdeed{parse_integer(who) ? concat(*parse_integer(who)) : who, usual->first, size};
 }
 
@@ -71,7 +72,7 @@ Corruption::Corruption(const FailureSettings& failures, const Network& network, 
   section.respell("corrupt", [](const std::string& list) { return spell_items(list, spell_misdeed); });
   for (const std::string& item : failures.corrupt) {
     const auto misdeed = parse_misdeed(item);
-    if (!misdeed || (misdeed->kind == "noise" && misdeed->size < 0))
+    if (!misdeed)
       section.refuse("corrupt", concat("must list items such as 2:sign-flip, 2:scale=10, 2:noise=1, 2:nan or "
                                        "0-3:labels; got '",
                                        item, "'"));

@@ -80,8 +80,8 @@ class BufferingServer final : public MergingServer {
     const auto total = counts.sum().item<int64_t>();
     if (total < (present.numel() >= least_senders_ ? size_ : patience * size_)) return false;
 
-    std::vector<int> senders;
-    for (int64_t i = 0; i < present.numel(); ++i) senders.push_back(senders_[present[i].item<int64_t>()]);
+    std::vector<int> senders(present.numel());
+    for (int64_t i = 0; i < present.numel(); ++i) senders[i] = senders_[present[i].item<int64_t>()];
     const Tensor places = upload(present, weights.device());
     Arrival each = arrival;
     each.staleness = std::llround(staleness_.item<double>() / static_cast<double>(total));

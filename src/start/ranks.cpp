@@ -131,7 +131,7 @@ int run_as_rank(const std::function<int()>& program) {
   const int code = program();
   if (code == 0) return 0;
   std::fstream stream(file, std::ios::in | std::ios::out);  // on another host, there is no such file
-  return stream << code << std::endl ? 0 : code;
+  return stream << code << '\n' << std::flush ? 0 : code;
 }
 
 }  // namespace skerry

@@ -198,6 +198,14 @@ std::string outcome_line(size_t number, const Numbered& runs, const RunResult& e
                 step ? concat(", after ", format_seconds(metrics.last("time/wall").value_or(0))) : "");
 }
 
+std::string closing_lines(const StudyFile& study, const Numbered& runs, bool is_brief, const RunResult& end) {
+  const std::string all = listing(runs);  // a script gets its events either way
+  if (!is_brief) return concat("\nThe runs in ", study.out.string(), ":\n", all);
+  return concat(
+      "The runs are in ", study.out.string(), ".",
+      end.code == ExitCode::stopped ? " Run the same command, without --overwrite, to resume." : "");
+}
+
 Cells outline_cells(size_t number, const StudyRun& run, const std::string& status,
                     const RunOutline& outline) {
   const auto if_known = [&](const std::string& text) { return outline.has_length ? text : "-"; };
@@ -293,14 +301,7 @@ RunResult sweep(const StudyFile& study, const SweepFlags& flags, const World& wo
     outcome = end;
     if (end.stop_reason != stop_after_reason) break;  // a signal or a time limit ends them all
   }
-  if (world.is_root()) {
-    const std::string all = listing(runs);  // a script gets its events either way
-    log.line(is_brief ? concat("The runs are in ", study.out.string(), ".",
-                               outcome.code == ExitCode::stopped
-                                   ? " Run the same command, without --overwrite, to resume."
-                                   : "")
-                      : concat("\nThe runs in ", study.out.string(), ":\n", all));
-  }
+  if (world.is_root()) log.line(closing_lines(study, runs, is_brief, outcome));
   world.barrier();
   if (outcome.code == ExitCode::stopped || diverged.empty()) return outcome;
   throw SharedError(ExitCode::diverged, diverged.size(), " of ", runs.size(),

@@ -24,6 +24,29 @@ Targets checked_targets(const Forecast& sync, int64_t step, const std::vector<in
   return targets;
 }
 
+using Groups = std::vector<std::vector<int>>;
+
+Groups groups_of(const RunSpec& spec, const Forecast& sync, int stage, int64_t step,
+                 const std::vector<int>& live) {
+  if (!sync.groups.empty()) return cut_groups(live, sync.groups);
+  if (sync.island_size.value_or(spec.nodes) >= std::ssize(live)) return {live};
+  return cut_islands(live, *sync.island_size, spec.stage_key(stage, islands_purpose, step));
+}
+
+std::vector<int> first_nodes(const Groups& sites) {
+  std::vector<int> nodes(sites.size());
+  std::ranges::transform(sites, nodes.begin(), [](const std::vector<int>& site) { return site.front(); });
+  return nodes;
+}
+
+// Each site's first node hands what the sites have merged to its own.
+void add_broadcasts(const Groups& sites, int stage, int64_t bytes, std::vector<Transfer>& transfers) {
+  for (const std::vector<int>& site : sites) {
+    if (sites.size() > 1 && site.size() > 1)
+      transfers.push_back({stage, Pattern::broadcast, 0, site.front(), site, {bytes}});
+  }
+}
+
 }  // namespace
 
 void add_announced(const RunSpec& spec, const StrategySpec& strategy, int stage, int64_t step,
@@ -42,15 +65,8 @@ void add_announced(const RunSpec& spec, const StrategySpec& strategy, int stage,
                    transfers);
       continue;
     }
-    auto groups = !sync.groups.empty() ? cut_groups(live, sync.groups)
-                  : sync.island_size.value_or(spec.nodes) < std::ssize(live)
-                      ? cut_islands(live, *sync.island_size, spec.stage_key(stage, islands_purpose, step))
-                      : std::vector<std::vector<int>>{live};
-    std::vector<std::vector<int>> sites;
-    if (sync.is_between_groups) {
-      sites = std::exchange(groups, {{}});
-      for (const std::vector<int>& site : sites) groups.front().push_back(site.front());
-    }
+    Groups groups = groups_of(spec, sync, stage, step, live);
+    const auto sites = sync.is_between_groups ? std::exchange(groups, Groups{first_nodes(groups)}) : Groups();
     for (const std::vector<int>& members : groups) {
       const Pattern usual = sync.billing.as_gather ? Pattern::all_gather : Pattern::all_reduce;
       if (const auto pattern = billed_pattern(usual, members, sync.via_master))
@@ -62,11 +78,7 @@ void add_announced(const RunSpec& spec, const StrategySpec& strategy, int stage,
                              {members.size() > 1 ? with_buffers : bytes},
                              sync.billing.during_backward});
     }
-    for (const std::vector<int>& site : sites) {
-      if (sites.size() > 1 && site.size() > 1)
-        transfers.push_back(
-            {stage, Pattern::broadcast, 0, site.front(), site, {spec.model.layouts().bytes()}});
-    }
+    add_broadcasts(sites, stage, spec.model.layouts().bytes(), transfers);
   }
 }
 

@@ -101,7 +101,7 @@ void Merger::merge(const Group& group, const Tensor& change, const Billing& bill
     return remember(change);
   }
   const auto combine = [&](const Tensor& rows) {
-    for (int i = std::ssize(weights); i < group.size(); ++i)
+    for (auto i = std::ssize(weights); i < group.size(); ++i)
       weights.push_back(group.weight(group.members()[i]));
     const Merged merged = apply_rule(rows, weights);
     return at::cat({merged.values, merged.counted});
