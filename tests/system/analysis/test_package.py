@@ -39,7 +39,7 @@ def test_the_installed_program_and_package_run_a_study_outside_the_checkout(sour
     call(["mpirun", "-np", 2, "prefix/bin/skerry", "sweep", *study, *words(SMALL)])
     network = words({"network.bandwidth": "100Mbit/s", "network.latency": "50ms", "network.slowdown": "1,2"})
     table = call(["venv/bin/skerry-results", "table", "runs/sync-period", "--target", 9, *network]).stdout
-    assert sorted(re.findall(r"diloco.every=(\d+) +3 +finished.* s\n", table)) == ["10", "30", "60"]
+    assert sorted(re.findall(r"diloco.every=(\d+) +3 +finished.*\d ?m?s\n", table)) == ["10", "30", "60"]
     call(["venv/bin/skerry-results", "plot", "loss", "runs/sync-period", "--out", "bands.svg"])
     assert Path("bands.svg").read_text().count('<g id="FillBetweenPolyCollection') == 3
     assert "--tune.budget" in call(["venv/bin/skerry-tune", "--help"]).stdout

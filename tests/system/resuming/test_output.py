@@ -157,7 +157,8 @@ def test_every_key_of_a_resolved_config_is_listed():
     choices = dict(re.findall(r"^  --(\S+\.(?:optimizer|codec)|optim\.kind) <(\S+)>", listing, re.MULTILINE))
     arms = [f"strategy.kind = {kind}" for kind in ALL_STRATEGIES | FEDERATED_STRATEGIES]
     for key, values in choices.items():
-        kind = key.split(".")[0].replace("optim", "local").replace("all-reduce", "ddp")
+        kind = key.split(".")[0]
+        kind = {"optim": "local", "all-reduce": "ddp", "site-all-reduce": "site-diloco"}.get(kind, kind)
         arms += [f"strategy.kind = {kind}\n{key} = {value}" for value in values.split("|")]
     write_study("".join(f"[arm {number}]\n{arm}\n" for number, arm in enumerate(arms)))
     skerry("sweep", "study.ini", "--run.stop-after", 1, code=75)

@@ -114,7 +114,12 @@ def test_an_interrupted_run_says_what_it_kept(number, ranks):
 )
 def test_a_kill_after_the_first_line_of_progress_leaves_a_checkpoint(kind, options):
     write_study("[run]\nnodes = 2\n")
-    sweep = ["sweep", "study.ini", *words(ENDLESS | strategy(kind) | options | {"run.steps": "1e5"})]
+    sweep = [
+        "sweep",
+        "study.ini",
+        "--verbose",
+        *words(ENDLESS | strategy(kind) | options | {"run.steps": "1e5"}),
+    ]
     with running(sweep, ranks=2) as job:
         next(line for line in job.stdout if re.match(r"step \d+/\d+  loss", line))
     step = checkpoints("runs/study/run")[-1]
@@ -391,7 +396,7 @@ def test_what_each_format_version_stored_still_opens(sample):
 def test_a_run_of_an_earlier_release_keeps_its_defaults_at_every_start():
     shutil.unpack_archive(ROOT / "tests/data/former/0.1.0.tar.xz", filter="data")
     sweep = ["sweep", ROOT / "tests/data/former/study.ini", "--run.out", "stopped"]
-    said = skerry(*sweep, "--run.stop-after", 5, code=75).stdout
+    said = skerry(*sweep, "--verbose", "--run.stop-after", 5, code=75).stdout
     assert re.search(r"it keeps .*network.least-step-time = 0s.*sparta.delay = 0", said)
     skerry(*sweep)
     for finished in Path("finished").iterdir():

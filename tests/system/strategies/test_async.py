@@ -216,7 +216,9 @@ def random_options(kind):
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ASYNC_STRATEGIES)
 def test_any_rank_count_and_a_resume_give_the_same_bits_with_failures_and_jitter(kind):
-    options = random_options(kind)
+    options = random_options(kind) | dict.fromkeys(
+        ["ad-psgd.codec", "ad-psgd.grace", "ad-psgd.dynamic"]
+    )  # it has no server
     unbroken = trained("unbroken", options)
     assert unbroken["time/absent"][-1].any()
     shares = sum(unbroken[f"time/{name}"] for name in ["computing", "communicating", "waiting", "absent"])

@@ -125,8 +125,8 @@ def test_a_rule_keeps_nan_out_of_every_other_stage_on_any_ranks_and_across_a_res
     train("broken", options | rule | {"run.stop-after": 5}, ranks=2, code=75)
     assert_same_bits(trained("broken", options | rule), run)
     lines = plot.counted("whole").axes[0].get_lines()
-    assert (lines[1].get_ydata() == 0).all()
-    assert (lines[0].get_ydata() > 0).all()
+    assert np.nanmax(lines[1].get_ydata()) == 0  # a merge that a node had no part in is a gap
+    assert np.nanmin(lines[0].get_ydata()) > 0
     diverged = train("mean", options | OTHERS[stage] | {f"{stage}.merge": "mean"}, code=3)
     assert "failures.corrupt" in diverged.stderr
 
