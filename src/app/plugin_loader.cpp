@@ -30,6 +30,10 @@ void load_library(const fs::path& path) {
     throw InputError("run.plugin: ", path, " was built for ", stamp.substr(label.size()),
                      ", and this Skerry has ", expected.substr(label.size()), "; build it again");
   }
+  // A plug-in that was not linked to the library looks for its symbols among the global ones.
+  constexpr const char* core = "libskerry.so";
+  if (file.bytes().find(core) == std::string_view::npos)
+    ::dlopen((library_folder() / core).c_str(), RTLD_NOW | RTLD_NOLOAD | RTLD_GLOBAL);
   if (::dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL) == nullptr) throw InputError("run.plugin: ", ::dlerror());
 }
 
