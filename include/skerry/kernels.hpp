@@ -7,10 +7,21 @@
 
 namespace skerry {
 
-/// One use of dropout. A rate of 0 is none.
+/// The examples of a pass, where the ranks of a team have cut a micro-batch among them. By default a pass has
+/// all of it.
+struct Portion {
+  int64_t first = 0;
+  int64_t count = 1;
+  int64_t whole = 1;
+
+  bool is_whole() const { return count == whole; }
+};
+
+/// One use of dropout. A rate of 0 is none. A portion gets its part of the whole micro-batch's mask.
 struct Dropout {
   double rate = 0;
   Key key{0};
+  Portion portion{};
 };
 
 /// The two tensors of a linear or a normalisation layer. The bias may be undefined.

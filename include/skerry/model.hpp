@@ -101,8 +101,8 @@ struct ModelTensors {
 /// One forward pass over one node's tensors.
 class Pass {
  public:
-  Pass(const ModelTensors& tensors, const Kernels& kernels, bool training, Key key)
-      : tensors_(&tensors), kernels_(&kernels), training_(training), key_(key) {}
+  Pass(const ModelTensors& tensors, const Kernels& kernels, bool training, Key key, Portion portion = {})
+      : tensors_(&tensors), kernels_(&kernels), training_(training), key_(key), portion_(portion) {}
 
   Tensor operator[](Weight weight) const { return (*tensors_)[weight]; }
   Affine operator[](const Layer& layer) const { return {(*this)[layer.weight], (*this)[layer.bias]}; }
@@ -112,7 +112,7 @@ class Pass {
   const Key& key() const { return key_; }
 
   /// A fresh mask at each call, and no dropout in evaluation.
-  Dropout dropout(double rate) { return {training_ ? rate : 0, key_.fold(dropouts_++)}; }
+  Dropout dropout(double rate) { return {training_ && drops_ ? rate : 0, key_.fold(dropouts_++), portion_}; }
 
   /// In training, sets this step's entry of a series to the mean over the micro-batches. This does not wait
   /// for the device.
@@ -129,10 +129,14 @@ class Pass {
   Tensor loss_weight;
 
  private:
+  friend class ModelRunner;
+
   const ModelTensors* tensors_;
   const Kernels* kernels_;
   bool training_;
   Key key_;
+  Portion portion_;
+  bool drops_ = true;
   int64_t dropouts_ = 0;
   std::map<size_t, Tensor> recorded_;
 };

@@ -43,6 +43,26 @@ struct Communicator::Handle {
   }
 };
 
+struct Communicator::Request::Handle {
+  MPI_Request request = MPI_REQUEST_NULL;
+};
+
+Communicator::Request::Request(Watchdog& watchdog)
+    : handle_(std::make_unique<Handle>()), watchdog_(&watchdog) {}
+Communicator::Request::Request(Request&&) noexcept = default;
+Communicator::Request& Communicator::Request::operator=(Request&&) noexcept = default;
+Communicator::Request::~Request() = default;
+
+void Communicator::Request::advance() {
+  int is_done = 0;
+  MPI_Test(&handle_->request, &is_done, MPI_STATUS_IGNORE);
+}
+
+void Communicator::Request::wait() {
+  const Watchdog::Wait wait(*watchdog_, "MPI_Ireduce");
+  MPI_Wait(&handle_->request, MPI_STATUS_IGNORE);
+}
+
 Communicator::Communicator(std::unique_ptr<Handle> handle, std::shared_ptr<Watchdog> watchdog)
     : handle_(std::move(handle)), watchdog_(std::move(watchdog)) {
   MPI_Comm_rank(handle_->comm, &rank_);
@@ -86,6 +106,13 @@ void Communicator::broadcast(void* data, int64_t bytes, int root) const {
   const Watchdog::Wait wait(*watchdog_, "MPI_Bcast");
   in_chunks(data, bytes,
             [&](char* chunk, int count) { MPI_Bcast(chunk, count, MPI_BYTE, root, handle_->comm); });
+}
+
+Communicator::Request Communicator::start_sum(float* values, int count) const {
+  Request sum(*watchdog_);
+  MPI_Ireduce(rank_ == 0 ? MPI_IN_PLACE : values, rank_ == 0 ? values : nullptr, count, MPI_FLOAT, MPI_SUM, 0,
+              handle_->comm, &sum.handle_->request);
+  return sum;
 }
 
 void Communicator::send(void* data, int64_t bytes, int to) const {

@@ -16,6 +16,26 @@ enum class Reduction : uint8_t { sum_float32, sum_int64, max_int32 };
 /// An MPI communicator and its collectives on raw memory. Sizes are not limited to an int.
 class Communicator {
  public:
+  /// An operation that goes on in the background. It must be waited for.
+  class Request {
+   public:
+    Request(Request&&) noexcept;
+    Request& operator=(Request&&) noexcept;
+    ~Request();
+
+    /// Gives MPI a chance to move on.
+    void advance();
+    void wait();
+
+   private:
+    friend class Communicator;
+    struct Handle;
+    explicit Request(Watchdog& watchdog);
+
+    std::unique_ptr<Handle> handle_;
+    Watchdog* watchdog_;
+  };
+
   /// All the job's ranks.
   static Communicator everyone();
 
@@ -33,6 +53,9 @@ class Communicator {
 
   void all_reduce(void* data, int64_t count, Reduction reduction) const;
   void broadcast(void* data, int64_t bytes, int root) const;
+
+  /// Adds all the ranks' values to those of rank 0.
+  Request start_sum(float* values, int count) const;
 
   void send(void* data, int64_t bytes, int to) const;
   void receive(void* data, int64_t bytes, int from) const;

@@ -25,11 +25,12 @@ struct Outcome {
 
 }  // namespace
 
-World::World() : World(Communicator::everyone()) {}
+World::World() : World(Communicator::everyone(), std::nullopt) {}
 
-World::World(Communicator communicator)
+World::World(Communicator communicator, std::optional<int> job_rank)
     : communicator_(std::make_unique<Communicator>(std::move(communicator))),
-      hosts_(all_gather(host_name())) {}
+      hosts_(all_gather(host_name())),
+      job_ranks_(all_gather(job_rank.value_or(rank()))) {}
 
 World::~World() = default;
 
@@ -59,7 +60,7 @@ std::vector<std::string> World::exchange(std::string_view message, const Error* 
   const auto failed = std::ranges::find_if(*numbers, has_failed) - numbers->begin();
   if (failed == size()) return messages;
   const auto outcome = unpack<Outcome>(messages[failed]);
-  const std::string where = failed == 0 ? "" : concat("rank ", failed, " on ", hosts_[failed], ": ");
+  const std::string where = failed == 0 ? "" : name_of(static_cast<int>(failed)) + ": ";
   throw SharedError(outcome.code, where, outcome.text);
 }
 
@@ -67,8 +68,7 @@ void World::report_stall() const {
   const std::vector<int> present = communicator_->roll_call();
   std::vector<std::string> missing;
   for (int other = 0; other < size(); ++other) {
-    if (!std::ranges::binary_search(present, other))
-      missing.push_back(concat("rank ", other, " on ", hosts_[other]));
+    if (!std::ranges::binary_search(present, other)) missing.push_back(name_of(other));
   }
   // One voice is enough; the first rank's abort ends this sleep.
   if (rank() != present.front()) std::this_thread::sleep_for(std::chrono::seconds(5));
@@ -90,24 +90,31 @@ void World::together(const std::function<void()>& work) const {
   }
 }
 
-std::string World::run_on_first(int count, const std::function<std::string(const World&)>& work) const {
+std::unique_ptr<World> World::split(int colour) const {
   barrier();
-  const double timeout_s = communicator_->watchdog().timeout_s();
-  Outcome outcome;
-  if (auto communicator = communicator_->split(rank() < count ? std::optional(0) : std::nullopt)) {
-    const World part(std::move(*communicator));
-    try {
-      part.together([&] { outcome.text = work(part); });
-    } catch (const SharedError& error) {
-      outcome = {error.code(), error.what()};
-    }
-  } else {
-    set_timeout(0);
-  }
-  outcome = from_root([&] { return outcome; });
-  set_timeout(timeout_s);
-  if (outcome.code != ExitCode::finished) throw SharedError(outcome.code, outcome.text);
-  return outcome.text;
+  return std::unique_ptr<World>(new World(communicator_->split(colour).value(), job_ranks_[rank()]));
 }
+
+std::vector<std::string> World::run_in_parts(int colour,
+                                             const std::function<std::string(const World&)>& work) const {
+  const double timeout_s = communicator_->watchdog().timeout_s();
+  Outcome own;
+  const std::unique_ptr<World> part = split(colour);
+  try {
+    part->together([&] { own.text = work(*part); });
+  } catch (const SharedError& error) {
+    own = {error.code(), error.what()};
+  }
+  const std::vector<Outcome> outcomes = all_gather(own);
+  set_timeout(timeout_s);
+  std::vector<std::string> results;
+  for (const Outcome& outcome : outcomes) {
+    if (outcome.code != ExitCode::finished) throw SharedError(outcome.code, outcome.text);
+    results.push_back(outcome.text);
+  }
+  return results;
+}
+
+std::string World::name_of(int rank) const { return concat("rank ", job_ranks_[rank], " on ", hosts_[rank]); }
 
 }  // namespace skerry

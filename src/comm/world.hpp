@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -58,21 +59,41 @@ class World {
   /// Runs `work` on every rank. If it throws on any of them, throws one SharedError on all.
   void together(const std::function<void()>& work) const;
 
+  /// The ranks that give the same colour get a world of their own, in the same order.
+  std::unique_ptr<World> split(int colour) const;
+
+  /// Splits likewise, and runs `work` in each part. Gives every rank all the ranks' results, or throws one
+  /// SharedError on all. A rank that may have to wait long for the other parts sets its timeout to 0, which
+  /// lasts until this returns.
+  template <class Work>
+  auto in_parts(int colour, const Work& work) const {
+    std::vector<decltype(work(*this))> results;
+    for (const std::string& packed :
+         run_in_parts(colour, [&](const World& part) { return pack(work(part)); }))
+      results.push_back(unpack<decltype(work(*this))>(packed));
+    return results;
+  }
+
   /// Runs `work` in a world of the first `count` ranks, while the others wait for as long as it takes. Gives
   /// every rank rank 0's result, or throws one SharedError on all.
   template <class Work>
   auto on_first(int count, const Work& work) const {
-    const auto packed = [&](const World& part) { return pack_result([&] { return work(part); }); };
-    return unpack<decltype(work(*this))>(run_on_first(count, packed));
+    const auto packed = [&](const World& part) {
+      if (rank() < count) return pack_result([&] { return work(part); });
+      set_timeout(0);
+      return std::string();
+    };
+    return unpack<decltype(work(*this))>(run_in_parts(rank() < count ? 0 : 1, packed).front());
   }
 
  private:
   // Raw MPI calls cannot hear of a failed rank, so only these may make them.
+  friend class BucketedSum;
   friend class Collectives;
   friend class CallMatcher;
   friend MeasuredNetwork measure_network(const World& world);
 
-  explicit World(Communicator communicator);
+  World(Communicator communicator, std::optional<int> job_rank);
 
   template <class Work>
   static std::string pack_result(const Work& work) {
@@ -85,11 +106,14 @@ class World {
   }
 
   std::vector<std::string> exchange(std::string_view message, const Error* failure) const;
-  std::string run_on_first(int count, const std::function<std::string(const World&)>& work) const;
+  std::vector<std::string> run_in_parts(int colour,
+                                        const std::function<std::string(const World&)>& work) const;
+  std::string name_of(int rank) const;
   [[noreturn]] void report_stall() const;
 
   std::unique_ptr<const Communicator> communicator_;
   std::vector<std::string> hosts_;
+  std::vector<int> job_ranks_;  // messages name a rank as its launcher does
 };
 
 }  // namespace skerry

@@ -42,13 +42,17 @@ std::vector<double> time_steps(const Config& config, const World& world) {
   const Hardware hardware = choose_hardware(RunSettings(early), world);
   const RunSpec spec(config, world.size());
   spec.settings.model.init.require_weights();
+  if (spec.nodes < world.size()) {
+    spec.settings.run.section.refuse("nodes", concat("must be at least the rank count, ", world.size(),
+                                                     ", got ", spec.nodes, "; start fewer ranks"));
+  }
   require_launchable(spec, world);
   const Launch planned = plan_launch(spec, hardware, world, {});
   if (!planned.memory.refusal.empty()) throw InputError(planned.memory.refusal);
   const ModelState initial = spec.initial_state();
   const Launch launch = settle_micro_batch(planned, spec, initial, world, {});
   Collectives collectives(world, {spec.settings.run.exact, spec.settings.run.cuda_aware});
-  const std::unique_ptr<Fleet> fleet = Fleet::make(spec, launch, initial, collectives);
+  const std::unique_ptr<Fleet> fleet = Fleet::make(spec, launch, initial, collectives, /*team=*/nullptr);
   fleet->resume_at(0);
   const auto mean_step_s = [&](int steps) {
     world.barrier();

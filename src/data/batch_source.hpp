@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <optional>
 #include <string>
+#include <tuple>
 
 #include "base/node_weights.hpp"
 #include "base/options.hpp"
@@ -59,6 +60,10 @@ struct Turn {
   int64_t first_batch = first_step;  ///< among the client's batches
 
   int64_t last_step() const { return first_step + updates - 1; }
+
+  static auto fields(auto& self) {
+    return std::tie(self.client, self.first_step, self.updates, self.first_batch);
+  }
 };
 
 /// A run's data, shared among its nodes.
@@ -104,6 +109,7 @@ class BatchSource {
     first_position_ = position;
   }
 
+  int64_t first_step() const { return first_step_; }
   int64_t first_position() const { return first_position_; }
 
   /// A pure function of the node and the step. `count` may ask for only the first examples.

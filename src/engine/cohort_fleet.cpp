@@ -21,8 +21,8 @@ int64_t arrivals_before(const RunSpec& spec) {
 }  // namespace
 
 CohortFleet::CohortFleet(const RunSpec& spec, const Launch& launch, const ModelState& initial,
-                         Collectives& collectives)
-    : LockstepFleet(spec, launch, initial, collectives),
+                         Collectives& collectives, Team* team)
+    : LockstepFleet(spec, launch, initial, collectives, team),
       placement_(&launch.placement),
       collectives_(&collectives),
       cohorts_(spec, spec.strategy, spec.network),

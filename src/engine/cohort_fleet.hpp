@@ -10,7 +10,8 @@ namespace skerry {
 /// busiest client sets out to make updates. Only the clients whose reports will count are trained.
 class CohortFleet final : public LockstepFleet {
  public:
-  CohortFleet(const RunSpec& spec, const Launch& launch, const ModelState& initial, Collectives& collectives);
+  CohortFleet(const RunSpec& spec, const Launch& launch, const ModelState& initial, Collectives& collectives,
+              Team* team);
 
   std::optional<ModelState> share_server_model() const override { return server_; }
   std::string server_warning() const override;

@@ -8,18 +8,20 @@
 namespace skerry {
 
 std::unique_ptr<Fleet> Fleet::make(const RunSpec& spec, const Launch& launch, const ModelState& initial,
-                                   Collectives& collectives) {
+                                   Collectives& collectives, Team* team) {
   const ProtocolKind protocol = spec.strategy.protocol();
   if (protocol == ProtocolKind::lockstep)
-    return std::make_unique<LockstepFleet>(spec, launch, initial, collectives);
+    return std::make_unique<LockstepFleet>(spec, launch, initial, collectives, team);
   if (protocol == ProtocolKind::cohort)
-    return std::make_unique<CohortFleet>(spec, launch, initial, collectives);
-  return std::make_unique<ScheduledFleet>(spec, launch, initial, collectives);
+    return std::make_unique<CohortFleet>(spec, launch, initial, collectives, team);
+  return std::make_unique<ScheduledFleet>(spec, launch, initial, collectives, team);
 }
 
-Fleet::Fleet(const RunSpec& spec, const Launch& launch, const ModelState& initial, const World& world)
+Fleet::Fleet(const RunSpec& spec, const Launch& launch, const ModelState& initial, const World& world,
+             Team* team)
     : spec_(&spec),
       world_(&world),
+      team_(launch.micro_batch.share.members > 1 ? team : nullptr),
       step_(spec.first_step),
       membership_(spec.protocol->membership()),
       runner_(runner_for(spec, launch.hardware.device)),

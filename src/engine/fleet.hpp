@@ -19,9 +19,9 @@ class Fleet {
  public:
   using BeforeSync = std::function<void(int stage)>;
 
-  /// The kind that the run's strategy needs.
+  /// The kind that the run's strategy needs. `team` is null unless this rank has helpers.
   static std::unique_ptr<Fleet> make(const RunSpec& spec, const Launch& launch, const ModelState& initial,
-                                     Collectives& collectives);
+                                     Collectives& collectives, Team* team);
   Fleet(const Fleet&) = delete;
   Fleet& operator=(const Fleet&) = delete;
   virtual ~Fleet() = default;
@@ -82,7 +82,7 @@ class Fleet {
   virtual std::vector<StepEvent> meet() = 0;
 
  protected:
-  Fleet(const RunSpec& spec, const Launch& launch, const ModelState& initial, const World& world);
+  Fleet(const RunSpec& spec, const Launch& launch, const ModelState& initial, const World& world, Team* team);
 
   /// Comes once this rank's nodes have been made, the first of which is given.
   void finish_setup(LocalNode& first);
@@ -98,6 +98,7 @@ class Fleet {
 
   const RunSpec* spec_;
   const World* world_;
+  Team* team_;  // null unless it shares the passes
   int64_t step_;
   Membership membership_;
   ModelRunner runner_;

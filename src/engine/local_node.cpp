@@ -8,6 +8,7 @@
 #include "base/errors.hpp"
 #include "base/strings.hpp"
 #include "engine/generators.hpp"
+#include "engine/team_pass.hpp"
 #include "spec/stage_rounds.hpp"
 
 namespace skerry {
@@ -81,17 +82,22 @@ void LocalNode::compute(const MicroBatch& micro_batch) {
   // A turn has its start from the server.
   if (!turn_ && state_.round_start.defined() && starts_round()) state_.round_start.copy_(replica_.params());
   try {
-    const Key key = host_.spec.key("forward").fold(step_).fold(client());
+    // Loading seeds the generators, so a plug-in's draws would show whether this step is the run's last.
+    const bool loads_next =
+        turn_ ? step_ < turn_->last_step() : step_ < host_.spec.steps || host_.spec.has_plugins();
+    const PassOrder order{id_,       step_, turn_, host_.batches.first_step(), host_.batches.first_position(),
+                          loads_next};
+    const Key key = order.key(host_.spec);
     const auto& [batch, examples, tokens] = batches_.load(step_, turn_, micro_batch);
     seed_python_generators(host_.spec, key);
     if (host_.runner.module() != nullptr) grad_versions_ = replica_.grad_versions();
-    log_.add_loss(host_.runner.backward(replica_, batch, key, &series_));
+    log_.add_loss(host_.team == nullptr
+                      ? host_.runner.backward(replica_, batch, key, &series_)
+                      : lead_pass(*host_.team, order, host_.spec, host_.runner, replica_, batch, series_));
     log_.current().examples = examples;
     log_.current().tokens = tokens;
     log_.current().is_scored = batch.weight > 0;
-    // Loading seeds the generators, so a plug-in's draws would show whether this step is the run's last.
-    if (turn_ ? step_ < turn_->last_step() : step_ < host_.spec.steps || host_.spec.has_plugins())
-      batches_.load(step_ + 1, turn_, micro_batch);
+    if (loads_next) batches_.load(step_ + 1, turn_, micro_batch);
   } catch (const std::exception&) {
     rethrow_at(place());
   }

@@ -6,6 +6,7 @@
 #include "engine/batch_loader.hpp"
 #include "engine/node_channel.hpp"
 #include "engine/step_log.hpp"
+#include "engine/team.hpp"
 #include "models/model_runner.hpp"
 #include "spec/run_spec.hpp"
 
@@ -21,6 +22,7 @@ class LocalNode final : private Node {
     const ModelRunner& runner;
     const Membership& membership;
     CallMatcher* matcher;  ///< null where the nodes talk only to a server
+    Team* team;            ///< null unless other ranks share the passes
   };
 
   LocalNode(int id, const Host& host, const ModelState& initial, StageContext& context);

@@ -8,8 +8,8 @@
 namespace skerry {
 
 LockstepFleet::LockstepFleet(const RunSpec& spec, const Launch& launch, const ModelState& initial,
-                             Collectives& collectives)
-    : Fleet(spec, launch, initial, collectives.world()) {
+                             Collectives& collectives, Team* team)
+    : Fleet(spec, launch, initial, collectives.world(), team) {
   if (!spec.traits.has_server) {
     matcher_.emplace(collectives,
                      CallMatcher::Settings{.placement = launch.placement,
@@ -19,7 +19,7 @@ LockstepFleet::LockstepFleet(const RunSpec& spec, const Launch& launch, const Mo
   }
   for (const int id : launch.placement.nodes_of(world_->rank()))
     nodes_.emplace_back(
-        id, LocalNode::Host{spec, spec.batches, runner_, membership_, matcher_ ? &*matcher_ : nullptr},
+        id, LocalNode::Host{spec, spec.batches, runner_, membership_, matcher_ ? &*matcher_ : nullptr, team_},
         initial, context_);
   finish_setup(nodes_.front());
 }

@@ -11,7 +11,7 @@ namespace skerry {
 class LockstepFleet : public Fleet {
  public:
   LockstepFleet(const RunSpec& spec, const Launch& launch, const ModelState& initial,
-                Collectives& collectives);
+                Collectives& collectives, Team* team);
 
   std::vector<ModelState> models() const final;
   Tensor master_weights(int node) const override;

@@ -7,8 +7,8 @@
 namespace skerry {
 
 ScheduledFleet::ScheduledFleet(const RunSpec& spec, const Launch& launch, const ModelState& initial,
-                               Collectives& collectives)
-    : Fleet(spec, launch, initial, collectives.world()),
+                               Collectives& collectives, Team* team)
+    : Fleet(spec, launch, initial, collectives.world(), team),
       placement_(&launch.placement),
       collectives_(&collectives),
       start_(spec),
@@ -17,7 +17,7 @@ ScheduledFleet::ScheduledFleet(const RunSpec& spec, const Launch& launch, const 
       clients_(context_, launch.placement, collectives) {
   batches_.start_after(start_.step, start_.data_position);
   for (const int id : placement_->nodes_of(world_->rank()))
-    nodes_.emplace_back(id, LocalNode::Host{spec, batches_, runner_, membership_, nullptr}, initial,
+    nodes_.emplace_back(id, LocalNode::Host{spec, batches_, runner_, membership_, nullptr, team_}, initial,
                         context_);
   finish_setup(nodes_.front().local());
   if (world_->is_root())

@@ -17,7 +17,7 @@ namespace skerry {
 class ScheduledFleet final : public Fleet {
  public:
   ScheduledFleet(const RunSpec& spec, const Launch& launch, const ModelState& initial,
-                 Collectives& collectives);
+                 Collectives& collectives, Team* team);
 
   std::vector<ModelState> models() const override;
   std::optional<ModelState> share_server_model() const override;

@@ -24,13 +24,18 @@ inline cpu::Extent extent(const Tensor& tensor) {
 inline cpu::Target target(const Tensor& tensor) { return {data(tensor), tensor.size(-1)}; }
 inline cpu::Matrix matrix(const Tensor& tensor) { return target(tensor).matrix(); }
 
-inline void save_dropout(Context* context, const Dropout& dropout) {
+// The mask has `rows` rows in this pass.
+inline void save_dropout(Context* context, const Dropout& dropout, int64_t rows) {
+  if (dropout.rate == 0) return;
   context->saved_data["rate"] = dropout.rate;
   context->saved_data["key"] = std::bit_cast<int64_t>(dropout.key);
+  context->saved_data["first row"] = rows * dropout.portion.first / dropout.portion.count;
 }
 
 inline cpu::Mask saved_mask(Context* context) {
-  return {context->saved_data["rate"].toDouble(), std::bit_cast<Key>(context->saved_data["key"].toInt())};
+  auto& saved = context->saved_data;
+  if (saved.count("rate") == 0) return {0, Key(0)};
+  return {saved["rate"].toDouble(), std::bit_cast<Key>(saved["key"].toInt()), saved["first row"].toInt()};
 }
 
 // The gradient from before dropout.
@@ -73,7 +78,7 @@ struct Embed : Function<Embed> {
   static Tensor forward(Context* context, const Tensor& tokens, const Tensor& token_table,
                         const Tensor& position_table, const Dropout& dropout) {
     context->save_for_backward({tokens, token_table, position_table});
-    save_dropout(context, dropout);
+    save_dropout(context, dropout, tokens.numel());
     Tensor out = at::embedding(token_table, tokens).add_(position_table.narrow(0, 0, tokens.size(1)));
     if (dropout.rate > 0) cpu::add_masked(extent(out), nullptr, data(out), saved_mask(context), data(out));
     return out;
@@ -168,7 +173,7 @@ struct Linear : Function<Linear> {
     context->save_for_backward({x, weight, bias.value_or(Tensor()), slopes});
     context->saved_data["residual"] = residual.has_value();
     context->saved_data["bf16"] = in_bf16;
-    save_dropout(context, finish.dropout);
+    save_dropout(context, finish.dropout, extent(x).rows);
 
     const auto [rows, depth] = extent(x);
     multiply({rows,
@@ -246,7 +251,7 @@ struct Attend : Function<Attend> {
     Grads saved{out, log_sums};
     saved.insert(saved.end(), inputs.begin(), inputs.end());
     context->save_for_backward(saved);
-    save_dropout(context, dropout);
+    save_dropout(context, dropout, log_sums.numel());
     cpu::attend(describe(context, inputs, out, log_sums));
     return out;
   }

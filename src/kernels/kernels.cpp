@@ -7,19 +7,30 @@ namespace skerry {
 namespace {
 
 // ATen draws masks from the default generator. This lends that to one key, and then gives it back as it was.
-template <class Operation>
-Tensor with_keyed_mask(const Dropout& dropout, at::Device device, const Operation& operation) {
-  if (dropout.rate == 0) return operation();
-  at::Generator generator = at::globalContext().defaultGenerator(device);
+// Its masks also depend on the shape, so a portion is padded to the whole micro-batch.
+template <class Operation, class... Inputs>
+Tensor with_keyed_mask(const Dropout& dropout, const Operation& operation, const Tensor& x,
+                       const Inputs&... others) {
+  if (dropout.rate == 0) return operation(x, others...);
+  const auto [first, count, whole] = dropout.portion;
+  const int64_t each = x.size(0) / count;
+  const auto padded = [&, before = first * each, after = (whole - first - count) * each](const Tensor& own) {
+    if (dropout.portion.is_whole()) return own;
+    std::vector<int64_t> padding(2 * own.dim());
+    padding[padding.size() - 2] = before;
+    padding.back() = after;
+    return at::constant_pad_nd(own, padding);
+  };
+  at::Generator generator = at::globalContext().defaultGenerator(x.device());
   const Tensor state = generator.get_state();
-  seed_default_generator(device, dropout.key);
-  Tensor result = operation();
+  seed_default_generator(x.device(), dropout.key);
+  const Tensor result = operation(padded(x), padded(others)...);
   generator.set_state(state);
-  return result;
+  return dropout.portion.is_whole() ? result : result.narrow(0, first * each, x.size(0));
 }
 
 Tensor drop(const Tensor& x, const Dropout& dropout) {
-  return with_keyed_mask(dropout, x.device(), [&] { return at::dropout(x, dropout.rate, true); });
+  return with_keyed_mask(dropout, [&](const Tensor& all) { return at::dropout(all, dropout.rate, true); }, x);
 }
 
 }  // namespace
@@ -109,12 +120,12 @@ Tensor Kernels::grouped_attention(const Tensor& queries, const Tensor& keys, con
     if (repeats > 1) split = split.unsqueeze(3).expand({-1, -1, -1, repeats, -1}).flatten(2, 3);
     return split.transpose(1, 2);
   };
-  const Tensor mixed = with_keyed_mask(dropout, queries.device(), [&] {
-    return at::scaled_dot_product_attention(by_head(queries, 1), by_head(keys, copies),
-                                            by_head(values, copies), visible, dropout.rate,
-                                            /*is_causal=*/!visible, {},
+  const auto attend = [&](const Tensor& q, const Tensor& k, const Tensor& v) {
+    return at::scaled_dot_product_attention(by_head(q, 1), by_head(k, copies), by_head(v, copies), visible,
+                                            dropout.rate, /*is_causal=*/!visible, {},
                                             /*enable_gqa=*/copies != group_size);
-  });
+  };
+  const Tensor mixed = with_keyed_mask(dropout, attend, queries, keys, values);
   return mixed.transpose(1, 2).flatten(2);
 }
 

@@ -1,16 +1,50 @@
 #include "launch/launch.hpp"
 
+#include <algorithm>
+
+#include "base/strings.hpp"
+#include "base/units.hpp"
 #include "data/sampler.hpp"
 #include "launch/memory_meter.hpp"
 #include "launch/rehearsal.hpp"
 
 namespace skerry {
+namespace {
+
+// A team shares a batch only as far as the losses stay those of one rank.
+void share_batches(Launch& launch, const RunSpec& spec, const Rehearsal& rehearsal, const ModelState& initial,
+                   const World& world) {
+  const std::string reason = spec.settings.run.exact
+                                 ? "run.reduce is exact"
+                                 : rehearsal.reason_to_stay_whole(initial, launch.hardware.device);
+  if (!world.all(reason.empty())) {
+    launch.idle_warning = concat(
+        reason, ", so sharing a batch would change the results. One rank trains each node, and the others ",
+        "only evaluate; start ", counted(spec.nodes, "rank"),
+        spec.settings.run.exact ? ", or set run.reduce to native" : "");
+    return;
+  }
+  const std::vector<int>& members = launch.teams.members(launch.teams.team_of(world.rank()));
+  Share& share = launch.micro_batch.share;
+  share = {static_cast<int>(std::ranges::find(members, world.rank()) - members.begin()),
+           static_cast<int>(members.size()), world.all(rehearsal.may_cut(initial, launch.hardware.device))};
+  const int64_t batch = spec.batches.largest_batch();
+  const int64_t least = launch.micro_batch.least;
+  const int64_t most = launch.teams.largest();
+  if (batch / least < most) {
+    launch.idle_warning = concat("a node's batch of ", batch, " is too small for its ", most,
+                                 " ranks to share; raise the batch, or start fewer ranks");
+  } else if (!share.cuts_micro_batches && (batch - least) / launch.micro_batch.size + 1 < most) {
+    launch.idle_warning = concat(
+        "the model ", least > 1 ? "cannot train on one example" : "draws random numbers, as for dropout",
+        ", so a node's ranks share only whole micro-batches, and some get none; set data.micro-batch to ",
+        batch / most);
+  }
+}
+
+}  // namespace
 
 void require_launchable(const RunSpec& spec, const World& world) {
-  if (spec.nodes < world.size()) {
-    spec.settings.run.section.refuse("nodes", concat("must be at least the rank count, ", world.size(),
-                                                     ", got ", spec.nodes, "; start fewer ranks"));
-  }
   auto facts = spec.options().resolved();
   std::erase_if(facts,
                 [&](const auto& fact) { return spec.options().find(fact.first)->effect == Effect::launch; });
@@ -31,13 +65,15 @@ Launch plan_launch(const RunSpec& spec, const Hardware& hardware, const World& w
   const int64_t automatic = earlier.threads > 0 ? earlier.threads : run.exact ? 1 : hardware.spare_threads;
   const int64_t threads = run.threads.value_or(automatic);
   activate(hardware, run, threads, world);
-  const std::vector<double> loads = world.size() > 1 ? spec.protocol->loads() : std::vector<double>();
+  const Teams teams(world.hosts(), spec.nodes);
+  const std::vector<double> loads = teams.count() > 1 ? spec.protocol->loads() : std::vector<double>();
   const Placement placement =
-      loads.empty() ? Placement(spec.nodes, world.size()) : Placement(loads, world.size());
-  return {placement,
+      loads.empty() ? Placement(spec.nodes, teams.count()) : Placement(loads, teams.count());
+  return {teams,
+          placement,
           hardware,
           threads,
-          estimate_memory(spec, placement, hardware, world),
+          estimate_memory(spec, teams, placement, hardware, world),
           {spec.settings.data.micro_batch.value_or(0), ""}};
 }
 
@@ -51,6 +87,7 @@ Launch settle_micro_batch(Launch launch, const RunSpec& spec, const ModelState& 
   const double kept = std::max(0.0, meter.peak_of([] {}) - (device.is_cpu() ? 0 : spec.model.frozen_bytes()));
   launch.micro_batch = choose_micro_batch(spec, *rehearsal, initial, launch.hardware, launch.memory, kept,
                                           world, earlier.micro_batch);
+  if (launch.teams.has_helpers()) share_batches(launch, spec, *rehearsal, initial, world);
   launch.memory.activation_bytes =
       (launch.micro_batch.bytes / usable_share + kept) * static_cast<double>(launch.hardware.sharers.size());
   return launch;

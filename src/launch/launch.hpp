@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "comm/placement.hpp"
+#include "comm/teams.hpp"
 #include "launch/hardware.hpp"
 #include "launch/memory.hpp"
 #include "launch/micro_batch.hpp"
@@ -22,14 +23,16 @@ struct Rounding {
 
 /// How one start carries a RunSpec out on these ranks.
 struct Launch {
-  Placement placement;
+  Teams teams;
+  Placement placement;  ///< on the teams' leaders
   Hardware hardware;
   int64_t threads;
   MemoryEstimate memory;
   MicroBatch micro_batch;
+  std::string idle_warning{};  ///< why some ranks get no share of the batches, if any get none
 };
 
-/// Throws InputError unless all ranks have the same run, and it has a node for each. All ranks call this.
+/// Throws InputError unless all ranks have the same run. All ranks call this.
 void require_launchable(const RunSpec& spec, const World& world);
 
 /// Activates the hardware and estimates the memory, but allocates no model, so an automatic micro-batch stays

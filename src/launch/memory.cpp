@@ -53,11 +53,15 @@ std::string refusal_of(const Needs& needs, const std::string& place, double avai
 
 }  // namespace
 
-MemoryEstimate estimate_memory(const RunSpec& spec, const Placement& placement, const Hardware& hardware,
-                               const World& world) {
+MemoryEstimate estimate_memory(const RunSpec& spec, const Teams& teams, const Placement& placement,
+                               const Hardware& hardware, const World& world) {
   const bool is_on_cpu = hardware.device.is_cpu();
+  const auto nodes_on = [&](int rank) {
+    return teams.is_leader(rank) ? placement.node_count(teams.team_of(rank)) : 0;
+  };
   const auto needs_of = [&](int rank) {
-    return memory_needs(spec, {placement.node_count(rank), world.size(), rank == 0, is_on_cpu});
+    const bool is_in_team = teams.members(teams.team_of(rank)).size() > 1;
+    return memory_needs(spec, {nodes_on(rank), teams.count(), rank == 0, is_on_cpu, is_in_team});
   };
   const Needs own = needs_of(world.rank());
   Needs shared = own;
@@ -80,7 +84,7 @@ MemoryEstimate estimate_memory(const RunSpec& spec, const Placement& placement, 
   if (!is_on_cpu && memory.refusal.empty())
     memory.refusal = refusal_of(only_on(own, /*is_host=*/true), "on the host", available_host_bytes());
   // A stack and its guard page are two mappings, and the libraries have taken some already.
-  const int fibers = spec.traits.has_server ? 0 : placement.node_count(world.rank());
+  const int fibers = spec.traits.has_server ? 0 : nodes_on(world.rank());
   if (const int64_t most = most_mappings() / 2 - 1000; fibers > most && memory.refusal.empty())
     memory.refusal =
         concat("a rank would host ", format_count(fibers),

@@ -3,6 +3,7 @@
 #include <string>
 
 #include "comm/placement.hpp"
+#include "comm/teams.hpp"
 #include "launch/hardware.hpp"
 #include "spec/run_spec.hpp"
 
@@ -20,7 +21,7 @@ struct MemoryEstimate {
 };
 
 /// All ranks call this, before any of them allocates.
-MemoryEstimate estimate_memory(const RunSpec& spec, const Placement& placement, const Hardware& hardware,
-                               const World& world);
+MemoryEstimate estimate_memory(const RunSpec& spec, const Teams& teams, const Placement& placement,
+                               const Hardware& hardware, const World& world);
 
 }  // namespace skerry

@@ -30,6 +30,7 @@ double state_bytes(const RunSpec& spec, const RankShare& rank) {
       std::ranges::any_of(spec.strategy.stages, [](const StageSpec& stage) { return !stage.syncs.empty(); });
   const double bookkeeping = 3e4 + 1500 * static_cast<double>(spec.model.layout().slots().size()) +
                              (has_collectives ? 10.0 * spec.nodes : 0);
+  if (rank.nodes == 0) return 2 * model_bytes(spec);
   return rank.nodes * (2 * model_bytes(spec) + spec.strategy.node_state_bytes + bookkeeping) +
          spec.traits.model_copies_per_rank * model_bytes(spec) +
          (rank.is_root
@@ -41,12 +42,13 @@ double state_bytes(const RunSpec& spec, const RankShare& rank) {
 double batch_bytes(const RunSpec& spec, const RankShare& rank) {
   const Batch example = spec.batches.data().train.front()->load(std::array<int64_t, 1>{0}, Key(0));
   const auto each = static_cast<double>(example.inputs.nbytes() + example.targets.nbytes());
-  return (rank.nodes + 1) * static_cast<double>(spec.batches.largest_batch()) * each;
+  return (std::max(rank.nodes, 1) + 1) * static_cast<double>(spec.batches.largest_batch()) * each;
 }
 
 // The stages run one after another, and evaluations between the steps, so they all reuse the same room.
 double scratch_bytes(const RunSpec& spec, const RankShare& rank) {
   const double model = model_bytes(spec);
+  if (rank.nodes == 0) return model;  // the copy that it scores
   const double weighed_copies = spec.batches.weights().are_equal() ? 0 : rank.nodes;
   double most = (weighed_copies + (spec.strategy.master_scope ? 3 : 2)) * model;
   for (const StageSpec& stage : spec.strategy.stages) {
@@ -77,7 +79,7 @@ int64_t correlation_points(const RunSpec& spec) {
 
 // A block of the weights goes through several copies, and so does a matrix. Rank 0 also gets every rank's.
 double correlation_bytes(const RunSpec& spec, const RankShare& rank) {
-  if (correlation_points(spec) == 0 || spec.nodes == 1) return 0;
+  if (correlation_points(spec) == 0 || spec.nodes == 1 || rank.nodes == 0) return 0;
   const double block = std::min(spec.nodes * model_bytes(spec), rank.is_on_cpu ? 0x1p22 : 0x1p25);
   return 7 * block + matrix_bytes(spec) * (rank.is_root ? 6 + 2 * rank.ranks : 3);
 }
@@ -125,6 +127,9 @@ std::vector<MemoryNeed> memory_needs(const RunSpec& spec, const RankShare& rank)
           {"frozen weights", "use a smaller model, or fewer ranks per device",
            rank.is_on_cpu ? 0 : spec.model.frozen_bytes()},
           {"the stages' messages and scratch", fewer_nodes, scratch_bytes(spec, rank)},
+          // MPI receives into buffers of its own, and a device's gradients pass through the host.
+          {"the sums of a node's ranks", "use a smaller model, or fewer ranks",
+           rank.is_in_team ? (rank.is_on_cpu ? 2 : 3) * model_bytes(spec) : 0, /*is_on_host=*/true},
           {"batches", "lower data.batch or data.global-batch", batch_bytes(spec, rank)},
           {"correlations", no_matrices, correlation_bytes(spec, rank)},
           {"metrics", has_matrices ? no_matrices : "lower run.history-mb",

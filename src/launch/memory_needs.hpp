@@ -17,10 +17,11 @@ struct MemoryNeed {
 
 /// One of a run's ranks.
 struct RankShare {
-  int nodes;
+  int nodes;  ///< 0 on a team's helper
   int ranks;
   bool is_root;
   bool is_on_cpu;
+  bool is_in_team = false;
 };
 
 /// All that a rank has yet to allocate. The first is the nodes' state, and the last the activations.

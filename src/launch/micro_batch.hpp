@@ -14,6 +14,7 @@ struct MicroBatch {
   std::string origin;  ///< how it was found, for the summary
   double bytes = 0;    ///< that a pass on it takes
   int64_t least = 1;   ///< the fewest examples that the model can train on
+  Share share{};       ///< this rank's
 };
 
 /// The micro-batch that is set, or else `earlier` unless that is 0, or else the best that fits on every rank,

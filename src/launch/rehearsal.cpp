@@ -9,6 +9,7 @@
 namespace skerry {
 namespace {
 
+constexpr const char* batch_statistics = "the model has BatchNorm or changes its buffers in each pass";
 constexpr const char* no_mean = "the model's loss on a batch is not a mean of its losses on the parts";
 constexpr const char* state_weight =
     "give the model a method loss_weight(batch) that says how much a part counts";
@@ -77,6 +78,25 @@ void Rehearsal::try_module(const ModelRunner& runner, const Replica& replica) {
   parts_add_up_ = module.parts_add_up();
 }
 
+std::string Rehearsal::reason_to_stay_whole(const ModelState& initial, at::Device device) const {
+  if (!may_split()) return parts_add_up_ ? batch_statistics : no_mean;
+  const ModelRunner runner = runner_for(*spec_, device);
+  if (runner.module() == nullptr) return "";
+  const Replica replica(spec_->model.layouts(), initial, device);
+  const int64_t few = least_examples();
+  runner.backward(replica, runner.upload(spec_->batches.load(0, 1, few), few), spec_->key("trial"));
+  return replica.state().to(at::kCPU) == initial ? "" : "the model changes its own weights in a pass";
+}
+
+bool Rehearsal::may_cut(const ModelState& initial, at::Device device) const {
+  if (least_examples() > 1) return false;
+  const Dataset& set = *spec_->batches.data().train.front();
+  const int64_t few = std::min<int64_t>(spec_->settings.data.micro_batch.value_or(2), 2);
+  return !runner_for(*spec_, device)
+              .draws_by_itself(Replica(spec_->model.layouts(), initial, device),
+                               set.load(telling_examples(set, few), Key(0)));
+}
+
 void Rehearsal::require_trainable(int64_t micro_batch) const {
   const DataSettings& data = spec_->settings.data;
   const std::string cause = concat(", on which the model cannot train; raise it. The pass ended with: ",
@@ -95,8 +115,7 @@ void Rehearsal::require_trainable(int64_t micro_batch) const {
 void Rehearsal::refuse_whole_batch(const std::string& shortage, int64_t fitting) const {
   throw InputError(
       "a batch of ", spec_->batches.largest_batch(), " ", shortage,
-      ". Micro-batches would change the results, since ",
-      parts_add_up_ ? "the model has BatchNorm or changes its buffers in each pass" : no_mean,
+      ". Micro-batches would change the results, since ", parts_add_up_ ? batch_statistics : no_mean,
       "; lower the batch to ", fitting, ", or ",
       parts_add_up_ ? concat("accept that and set data.micro-batch to ", fitting) : state_weight);
 }

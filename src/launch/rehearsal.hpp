@@ -19,6 +19,13 @@ class Rehearsal {
   /// Whether micro-batches change no more than the rounding and the dropout masks.
   bool may_split() const { return !uses_batch_statistics_ && parts_add_up_; }
 
+  /// Why one rank must make all of a node's passes, such as "the model has BatchNorm"; "" if none must. Like
+  /// the next, it makes further passes.
+  std::string reason_to_stay_whole(const ModelState& initial, at::Device device) const;
+
+  /// Whether cutting a micro-batch among ranks changes no more than the rounding.
+  bool may_cut(const ModelState& initial, at::Device device) const;
+
   /// Throws InputError unless the model can train on the run's batches, in micro-batches of this size.
   void require_trainable(int64_t micro_batch) const;
 

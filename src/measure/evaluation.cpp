@@ -48,14 +48,16 @@ int64_t evaluation_batch(const RunSpec& spec, int64_t micro_batch) {
 
 }  // namespace
 
-Evaluator::Evaluator(const RunSpec& spec, const ModelRunner& runner, int64_t micro_batch, const World& world)
-    : whole_{spec.batches.data().val, spec.eval_examples, evaluation_batch(spec, micro_batch)},
+Evaluator::Evaluator(const RunSpec& spec, const ModelRunner& runner, int64_t micro_batch, const World& world,
+                     Team* team)
+    : whole_{{spec.batches.data().val, spec.eval_examples, evaluation_batch(spec, micro_batch)}},
       clients_(evaluated_clients(spec)),
       layouts_(&spec.model.layouts()),
       load_key_(spec.key("validation")),
       pass_key_(spec.key("evaluation")),
       runner_(&runner),
-      world_(&world) {
+      world_(&world),
+      team_(team) {
   if (clients_.empty()) return;
   const int64_t examples = spec.settings.clients->evaluated_examples;
   for (SharedDataset& own : spec.batches.val_of(clients_, examples))
@@ -63,42 +65,69 @@ Evaluator::Evaluator(const RunSpec& spec, const ModelRunner& runner, int64_t mic
         {std::move(own), examples, std::min(micro_batch, spec.batches.largest_batch())});
 }
 
-// The examples are cut into the same batches on any number of ranks, and the losses added in one order.
-std::optional<std::vector<Score>> Evaluator::scores(const ModelState& model,
-                                                    const std::vector<Sample>& samples,
-                                                    const std::function<bool()>& give_up) const {
-  std::vector<std::pair<size_t, int64_t>> batches;  // the sample, and the first example
-  const auto examples_in = [](const Sample& sample) {
-    return std::min(sample.examples, sample.data->size());
-  };
+// Each batch's sample, and its first example.
+std::vector<std::pair<size_t, int64_t>> Evaluator::batches_of(bool is_of_clients) const {
+  const std::vector<Sample>& samples = samples_of(is_of_clients);
+  std::vector<std::pair<size_t, int64_t>> batches;
   for (size_t i = 0; i < samples.size(); ++i) {
-    for (int64_t start = 0; start < examples_in(samples[i]); start += samples[i].batch_size)
+    for (int64_t start = 0; start < samples[i].count(); start += samples[i].batch_size)
       batches.emplace_back(i, start);
   }
+  return batches;
+}
+
+// The four numbers of ModelRunner::evaluate() for each batch, up to where it gave up.
+std::vector<double> Evaluator::measure(const ModelState& model, const Stretch& stretch,
+                                       const std::function<bool()>& give_up) const {
+  const auto batches = batches_of(stretch.is_of_clients);
   // An evaluation leaves no trace in the model, whatever its passes change.
   const ModelState copy{runner_->module() == nullptr ? model.params : model.params.clone(),
                         model.statistics.clone(), model.counters.clone()};
   const ModelTensors tensors = views_of(*layouts_, copy);
-  const int64_t first = std::ssize(batches) * world_->rank() / world_->size();
-  const Tensor rows = at::empty({std::ssize(batches) * (world_->rank() + 1) / world_->size() - first, 4},
-                                model.params.options().dtype(at::kDouble));
+  const Tensor rows = at::empty({stretch.end - stretch.first, 4}, model.params.options().dtype(at::kDouble));
   int64_t done = 0;
   for (; done < rows.size(0) && !give_up(); ++done) {
-    const auto [index, start] = batches[first + done];
-    const Sample& sample = samples[index];
-    const int64_t count = examples_in(sample);
-    const auto examples =
-        evenly_spaced(sample.data->size(), count, start, std::min(count, start + sample.batch_size));
+    const auto [index, start] = batches[stretch.first + done];
+    const Sample& sample = samples_of(stretch.is_of_clients)[index];
+    const auto examples = evenly_spaced(sample.data->size(), sample.count(), start,
+                                        std::min(sample.count(), start + sample.batch_size));
     rows[done].copy_(runner_->evaluate(tensors, sample.data->load(examples, load_key_.fold(start)),
                                        pass_key_.fold(start)));
     copy.statistics.copy_(model.statistics);
     copy.counters.copy_(model.counters);
   }
-
   const Tensor own = rows.narrow(0, 0, done).cpu();
+  return {own.const_data_ptr<double>(), own.const_data_ptr<double>() + own.numel()};
+}
+
+std::vector<double> Evaluator::measure_in_team(const ModelState& model, const Stretch& stretch,
+                                               const std::function<bool()>& give_up) const {
+  const auto own = [&] {
+    return pack(measure(model, stretch.share(team_->member(), team_->size()), give_up));
+  };
   std::vector<double> numbers;
-  const std::vector own_numbers(own.const_data_ptr<double>(), own.const_data_ptr<double>() + own.numel());
-  for (const std::vector<double>& of_rank : world_->all_gather(own_numbers))
+  for (const std::string& packed : team_->work_on(model, own))
+    std::ranges::copy(unpack<std::vector<double>>(packed), std::back_inserter(numbers));
+  return numbers;
+}
+
+void Evaluator::help(const std::string& details, const ModelState& room,
+                     const std::function<bool()>& give_up) const {
+  measure_in_team(room, unpack<Stretch>(details), give_up);
+}
+
+// The examples are cut into the same batches on any number of ranks, and the losses added in one order.
+std::optional<std::vector<Score>> Evaluator::scores(const ModelState& model, bool is_of_clients,
+                                                    const std::function<bool()>& give_up) const {
+  const std::vector<Sample>& samples = samples_of(is_of_clients);
+  const auto batches = batches_of(is_of_clients);
+  const Stretch stretch =
+      Stretch{is_of_clients, 0, std::ssize(batches)}.share(world_->rank(), world_->size());
+  if (team_ != nullptr) team_->summon({Team::Task::scoring, pack(stretch)});
+  const std::vector<double> own =
+      team_ == nullptr ? measure(model, stretch, give_up) : measure_in_team(model, stretch, give_up);
+  std::vector<double> numbers;
+  for (const std::vector<double>& of_rank : world_->all_gather(own))
     numbers.insert(numbers.end(), of_rank.begin(), of_rank.end());
   if (numbers.size() < 4 * batches.size()) return std::nullopt;
 
@@ -116,7 +145,7 @@ std::optional<std::vector<Score>> Evaluator::scores(const ModelState& model,
 }
 
 std::optional<Score> Evaluator::score(const ModelState& model, const std::function<bool()>& give_up) const {
-  const auto found = scores(model, {whole_}, give_up);
+  const auto found = scores(model, /*is_of_clients=*/false, give_up);
   if (!found) return std::nullopt;
   if (found->front().is_empty)
     throw SharedError(ExitCode::bad_input,
@@ -149,7 +178,7 @@ std::optional<Evaluation> Evaluator::evaluate(Replicas& replicas, const Tensor& 
     if (!evaluation.master) return std::nullopt;
   }
   if (clients_.empty()) return evaluation;
-  const auto own = scores(mean, client_samples_, give_up);
+  const auto own = scores(mean, /*is_of_clients=*/true, give_up);
   if (!own) return std::nullopt;
   for (size_t i = 0; i < clients_.size(); ++i) evaluation.clients.push_back({clients_[i], own->at(i)});
   return evaluation;

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <algorithm>
 #include <functional>
 #include <optional>
 
+#include "engine/team.hpp"
 #include "measure/replicas.hpp"
 #include "models/model_runner.hpp"
 #include "spec/run_spec.hpp"
@@ -30,7 +32,9 @@ struct Evaluation {
 /// Scores models on the run's validation examples, which the ranks share out.
 class Evaluator {
  public:
-  Evaluator(const RunSpec& spec, const ModelRunner& runner, int64_t micro_batch, const World& world);
+  /// A rank of `world` that has a team shares its examples with that in turn.
+  Evaluator(const RunSpec& spec, const ModelRunner& runner, int64_t micro_batch, const World& world,
+            Team* team = nullptr);
 
   /// All ranks call this and get the result, which does not depend on how many they are. There is none if
   /// `give_up`, which is asked between batches, says so on any rank. `master` is the master's weights, if
@@ -41,18 +45,43 @@ class Evaluator {
   /// The same for one model.
   std::optional<Score> score(const ModelState& model, const std::function<bool()>& give_up) const;
 
+  /// A helper's part, given the details of the order. `room` receives the model.
+  void help(const std::string& details, const ModelState& room, const std::function<bool()>& give_up) const;
+
  private:
   /// Data, of which this many examples are scored if it has them.
   struct Sample {
     SharedDataset data;
     int64_t examples;
     int64_t batch_size;
+
+    int64_t count() const { return std::min(examples, data->size()); }
   };
 
-  std::optional<std::vector<Score>> scores(const ModelState& model, const std::vector<Sample>& samples,
+  /// A stretch of the batches of the whole validation data, or of the clients' samples.
+  struct Stretch {
+    bool is_of_clients = false;
+    int64_t first = 0;
+    int64_t end = 0;
+
+    Stretch share(int64_t i, int64_t count) const {
+      return {is_of_clients, first + (end - first) * i / count, first + (end - first) * (i + 1) / count};
+    }
+    static auto fields(auto& self) { return std::tie(self.is_of_clients, self.first, self.end); }
+  };
+
+  const std::vector<Sample>& samples_of(bool is_of_clients) const {
+    return is_of_clients ? client_samples_ : whole_;
+  }
+  std::vector<std::pair<size_t, int64_t>> batches_of(bool is_of_clients) const;
+  std::vector<double> measure(const ModelState& model, const Stretch& stretch,
+                              const std::function<bool()>& give_up) const;
+  std::vector<double> measure_in_team(const ModelState& model, const Stretch& stretch,
+                                      const std::function<bool()>& give_up) const;
+  std::optional<std::vector<Score>> scores(const ModelState& model, bool is_of_clients,
                                            const std::function<bool()>& give_up) const;
 
-  Sample whole_;
+  std::vector<Sample> whole_;  // just one
   std::vector<int64_t> clients_;
   std::vector<Sample> client_samples_;
   const ModelLayout* layouts_;
@@ -60,6 +89,7 @@ class Evaluator {
   Key pass_key_;
   const ModelRunner* runner_;
   const World* world_;
+  Team* team_;
 };
 
 }  // namespace skerry

@@ -3,6 +3,7 @@
 #include <ATen/autocast_mode.h>
 #include <c10/util/ScopeExit.h>
 
+#include <algorithm>
 #include <cmath>
 #include <optional>
 
@@ -32,61 +33,42 @@ class Autocast {
   at::DeviceType type_;
 };
 
-// What the micro-batches of one step have recorded.
-class RecordedMeans {
- public:
-  void add(const std::map<size_t, Tensor>& recorded, double weight) {
-    for (const auto& [series, values] : recorded) {
-      auto& [mean, total] = means_[series];
-      total += weight;
-      mean = mean.defined() ? mean.lerp(values, weight / total) : values;
-    }
-  }
-
-  void give_to(SeriesSink& sink) const {
-    for (const auto& [series, entry] : means_) sink.add(series, entry.first);
-  }
-
- private:
-  std::map<size_t, std::pair<Tensor, double>> means_;
+// A stretch of a batch that lies within one micro-batch and one member's share.
+struct Piece {
+  int64_t micro_batch_start;
+  Portion portion;
+  int member;
 };
 
-// Adds up the micro-batches' losses, and takes each one's gradients. A part's share is its weight over the
-// batch's. Where only the passes show the weights, the sums are put right at the end.
-class LossSum {
- public:
-  explicit LossSum(const MicroBatches& batch) : batch_weight_(batch.weight) {}
-
-  void add(const Tensor& share, bool has_gradients = true) {
-    if (has_gradients) share.backward();
-    total_ = total_.defined() ? total_ + share.detach() : share.detach();
+// The first member has the last share, so its generators end up as they would with the whole batch. That
+// share is also the smallest, since that member has the rest of the step to do.
+std::vector<Piece> pieces_of(int64_t size, int64_t micro_batch, int64_t least, const Share& share) {
+  std::vector<int64_t> starts{0};
+  while (starts.back() + micro_batch + least <= size) starts.push_back(starts.back() + micro_batch);
+  const int64_t units = share.cuts_micro_batches ? size : std::ssize(starts);
+  starts.push_back(size);
+  const int64_t busy = std::min<int64_t>(share.members, units);
+  const auto end_of = [&](int64_t member) {
+    const int64_t unit = units - member * units / busy;
+    return share.cuts_micro_batches ? unit : starts[unit];
+  };
+  std::vector<Piece> pieces;
+  auto member = static_cast<int>(busy - 1);
+  for (int64_t first = 0, i = 0; first < size;) {
+    const int64_t end = std::min(starts[i + 1], end_of(member));
+    pieces.push_back({starts[i], {first - starts[i], end - first, starts[i + 1] - starts[i]}, member});
+    first = end;
+    if (first == starts[i + 1]) ++i;
+    if (first == end_of(member)) --member;
   }
+  return pieces;
+}
 
-  void add_weighed(const Tensor& loss, double weight, const Tensor& shown_weight) {
-    if (!shown_weight.defined()) {
-      add(loss * (weight / batch_weight_));
-      return;
-    }
-    const Tensor shown = shown_weight.detach().to(at::kDouble).reshape({});
-    surplus_ = surplus_.defined() ? surplus_ + (shown - weight) : shown - weight;
-    // A mean over nothing that the model takes by hand has no finite gradient. Only a CPU can look without
-    // waiting.
-    add(at::where(shown > 0, loss, 0) * (shown / batch_weight_).to(at::kFloat),
-        !shown.is_cpu() || shown.item<double>() != 0);
-  }
-
-  Tensor finish(const Tensor& grads) const {
-    if (!surplus_.defined()) return total_;
-    const Tensor scale = (1 + surplus_ / batch_weight_).to(at::kFloat);
-    grads.div_(at::where(scale > 0, scale, 1));
-    return total_ / scale;
-  }
-
- private:
-  double batch_weight_;
-  Tensor total_;
-  Tensor surplus_;  // of the weights that the passes showed over those expected
-};
+std::vector<Tensor> generator_states() {
+  std::vector<Tensor> states;
+  for (const at::Generator& generator : default_generators()) states.push_back(generator.get_state());
+  return states;
+}
 
 // TF32 is for the model alone. A stage's products, such as DeMo's transform, keep all their bits.
 template <class Passes>
@@ -119,21 +101,27 @@ Batch ModelRunner::to_device(const Batch& batch) const {
   return {skerry::upload(batch.inputs, device_), skerry::upload(batch.targets, device_), batch.examples};
 }
 
-MicroBatches ModelRunner::upload(const Batch& batch, int64_t micro_batch, int64_t least) const {
-  const bool is_split = micro_batch + least <= batch.size();
+MicroBatches ModelRunner::upload(const Batch& batch, int64_t micro_batch, int64_t least,
+                                 const Share& share) const {
+  const std::vector<Piece> pieces = pieces_of(batch.size(), micro_batch, least, share);
+  const bool is_split = pieces.size() > 1;
   const Batch whole = is_split && batch.examples ? Batch{} : to_device(batch);
-  MicroBatches all;
-  for (int64_t start = 0, end = 0; start < batch.size(); start = end) {
-    end = start + micro_batch + least <= batch.size() ? start + micro_batch : batch.size();
+  MicroBatches all{.parts = {}, .count = std::ssize(pieces)};
+  for (const auto& [micro_batch_start, portion, member] : pieces) {
+    const int64_t start = micro_batch_start + portion.first;
+    const int64_t end = start + portion.count;
     const Batch host = is_split ? batch.slice(start, end) : batch;
+    const double weight = model_->loss_weight(host);
+    all.weight += weight;
+    if (member != share.member) continue;
     const Batch part = !is_split ? whole : batch.examples ? to_device(host) : whole.slice(start, end);
-    all.weight += all.parts.emplace_back(MicroBatches::Part{part, start, model_->loss_weight(host)}).weight;
+    all.parts.push_back({part, micro_batch_start, portion, weight});
   }
   return all;
 }
 
 Tensor ModelRunner::forward(Pass& pass, const Batch& batch, bool weighs) const {
-  seed_default_generators(pass.key().fold("generator"));
+  seed_default_generators(generator_key(pass));
   std::optional<Autocast> autocast;
   if (bf16_) autocast.emplace(device_.type());
 
@@ -145,27 +133,57 @@ Tensor ModelRunner::forward(Pass& pass, const Batch& batch, bool weighs) const {
 
 Tensor ModelRunner::backward(const Replica& replica, const MicroBatches& batch, const Key& key,
                              SeriesSink* sink) const {
+  return backward_parts(replica, batch, key, {}).finish(replica.grads(), sink);
+}
+
+PassSums ModelRunner::backward_parts(const Replica& replica, const MicroBatches& batch, const Key& key,
+                                     const OnFinalGradients& on_final) const {
   const at::AutoGradMode grad_mode(true);
-  const bool weighs = batch.parts.size() > 1 && batch.weight > 0;
+  const bool weighs = batch.count > 1 && batch.weight > 0;
   replica.grads().zero_();
   return run_passes(tf32_, [&] {
-    LossSum sum(batch);
-    RecordedMeans means;
-    for (const auto& [part, start, weight] : batch.parts) {
-      Pass pass(replica.tensors(), *kernels_, /*training=*/true, key.fold(start));
-      const Tensor loss = forward(pass, part, weighs);
-      if (!weighs) {
-        sum.add(loss * (1 / static_cast<double>(batch.parts.size())));
-        means.add(pass.recorded(), 1);
-      } else if (weight > 0) {
-        sum.add_weighed(loss, weight, pass.loss_weight);
-        means.add(pass.recorded(), weight);
+    PassSums sums(batch.weight);
+    for (const MicroBatches::Part& part : batch.parts) {
+      Pass pass(replica.tensors(), *kernels_, /*training=*/true, key.fold(part.start), part.portion);
+      const Tensor loss = forward(pass, part.batch, weighs);
+      const Tensor share = !weighs           ? sums.add_share(loss * (1 / static_cast<double>(batch.count)))
+                           : part.weight > 0 ? sums.add_weighed(loss, part.weight, pass.loss_weight)
+                                             : Tensor();
+      if (share.defined() && on_final && &part == &batch.parts.back()) {
+        backward_and_tell(share, replica.grads(), on_final);
+      } else if (share.defined()) {
+        share.backward();
       }
+      if (!weighs || part.weight > 0) sums.add_recorded(pass.recorded(), weighs ? part.weight : 1);
       if (module_ != nullptr) module_->finish_pass(pass);
     }
-    if (sink != nullptr) means.give_to(*sink);
-    return sum.finish(replica.grads());
+    return sums;
   });
+}
+
+// LibTorch's generators show any draw. One from anywhere else shows only in the loss.
+bool ModelRunner::draws_by_itself(const Replica& replica, const Batch& batch) const {
+  const at::AutoGradMode grad_mode(true);
+  std::vector<Tensor> losses;
+  for (const uint64_t seed : {0U, 1U, 2U}) {
+    const Batch collated = to_device(seed == 0 ? batch : batch.slice(0, batch.size()));
+    Pass pass(replica.tensors(), *kernels_, /*training=*/true, Key(seed));
+    pass.drops_ = false;
+    seed_default_generators(generator_key(pass));
+    const std::vector<Tensor> before = generator_states();
+    losses.push_back(
+        run_passes(tf32_, [&] { return forward(pass, collated, /*weighs=*/false); }).detach().nan_to_num());
+    if (module_ != nullptr) module_->finish_pass(pass);
+    if (!std::ranges::equal(before, generator_states(), at::equal) || !losses.back().equal(losses.front()))
+      return true;
+  }
+  return false;
+}
+
+// Two portions of a micro-batch must never draw the same numbers.
+Key ModelRunner::generator_key(const Pass& pass) {
+  const Key key = pass.key().fold("generator");
+  return pass.portion_.first == 0 ? key : key.fold(pass.portion_.first);
 }
 
 Tensor ModelRunner::evaluate(const ModelTensors& tensors, const Batch& batch, const Key& key) const {

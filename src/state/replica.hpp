@@ -88,6 +88,11 @@ class Replica {
   /// For each weight, a number that changes when autograd adds to its gradient.
   std::vector<int64_t> grad_versions() const;
 
+  /// Changes that number, for a gradient that has come from another rank.
+  void mark_reached(size_t weight) const {
+    tensors_.weights[weight].grad().unsafeGetTensorImpl()->bump_version();
+  }
+
   /// A backward pass through these adds to grads().
   const ModelTensors& tensors() const { return tensors_; }
 

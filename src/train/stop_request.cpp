@@ -10,6 +10,7 @@
 #include <chrono>
 #include <csignal>
 #include <map>
+#include <vector>
 
 #include "base/launcher.hpp"
 #include "base/slurm.hpp"
@@ -44,6 +45,8 @@ double now() {
 }
 
 const double launch_time = now();
+
+std::vector<std::function<std::string()>> stop_sources;
 
 }  // namespace
 
@@ -93,6 +96,9 @@ void KeptNotice::keep(int64_t step) {
   notice = &text;
 }
 
+StopSource::StopSource(std::function<std::string()> reason) { stop_sources.push_back(std::move(reason)); }
+StopSource::~StopSource() { stop_sources.pop_back(); }
+
 StopRequest::StopRequest(double margin_s) {
   const auto end = slurm_end_time();
   // A job that is shorter than the margin must still get something done.
@@ -102,6 +108,9 @@ StopRequest::StopRequest(double margin_s) {
 std::string StopRequest::reason(double needed_s) const {
   if (const int number = caught_signal; number != 0)
     return std::string("signal ") + stop_signals().at(number);
+  for (const auto& source : stop_sources) {
+    if (std::string given = source(); !given.empty()) return given;
+  }
   return deadline_ && now() + needed_s >= *deadline_ ? "the job's end time is near" : "";
 }
 

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 
@@ -27,7 +28,16 @@ class KeptNotice {
   std::array<std::string, 2> texts_;  // the handler may be reading one while the other is written
 };
 
-/// Tells when a run should checkpoint and stop: on a signal, or ahead of Slurm's end time.
+/// While it exists, every StopRequest of this process also asks this function, which gives a reason or "".
+class StopSource {
+ public:
+  explicit StopSource(std::function<std::string()> reason);
+  StopSource(const StopSource&) = delete;
+  StopSource& operator=(const StopSource&) = delete;
+  ~StopSource();
+};
+
+/// Tells when a run should checkpoint and stop: on a signal, for a StopSource, or ahead of Slurm's end time.
 class StopRequest {
  public:
   explicit StopRequest(double margin_s);

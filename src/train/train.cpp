@@ -12,6 +12,7 @@
 #include "measure/summary.hpp"
 #include "train/description.hpp"
 #include "train/earlier_start.hpp"
+#include "train/teamwork.hpp"
 #include "train/trainer.hpp"
 
 namespace skerry {
@@ -100,23 +101,27 @@ RunResult run(const RunSpec& spec, const Hardware& hardware, const StartOptions&
   world.barrier();
   ModelState initial = spec.initial_state();
   const Launch launch = settle_micro_batch(planned, spec, initial, world, earlier.rounding);
-  Collectives collectives(world, {spec.settings.run.exact, spec.settings.run.cuda_aware});
-  const std::unique_ptr<Fleet> fleet = Fleet::make(spec, launch, std::exchange(initial, {}), collectives);
   Metrics description = describe_run(spec, launch, world, earlier.id);
   if (!start.former_keys.empty()) description.attributes[former_defaults_attribute] = join(start.former_keys);
+  if (!launch.idle_warning.empty()) log.warn(launch.idle_warning);
 
-  if (spec.branch) spec.branch->carry_into(fleet->states());
+  return in_teams(spec, launch, initial, world, [&](const World& leaders, Team* team) {
+    Collectives collectives(leaders, {spec.settings.run.exact, spec.settings.run.cuda_aware});
+    const std::unique_ptr<Fleet> fleet =
+        Fleet::make(spec, launch, std::exchange(initial, {}), collectives, team);
+    if (spec.branch) spec.branch->carry_into(fleet->states());
 
-  world.barrier();  // every rank is ready, so the folder may now be changed
-  log.line(opening_summary(spec, launch, world));
-  if (folder && earlier.status.empty()) folder->clear();
-  if (folder) folder->claim(earlier.id, description.config);
-  Trainer trainer(spec, launch, *fleet, collectives, folder ? &*folder : nullptr, description, log);
-  if (folder && earlier.has_damaged_model) folder->set_model_aside();
-  if (!earlier.status.empty() && !trainer.has_checkpoint())
-    log.line(concat("The earlier start left no checkpoint to resume from, so this one begins at step ",
-                    spec.first_step));
-  return trainer.run();
+    leaders.barrier();  // every rank is ready, so the folder may now be changed
+    log.line(opening_summary(spec, launch, world));
+    if (folder && earlier.status.empty()) folder->clear();
+    if (folder) folder->claim(earlier.id, description.config);
+    Trainer trainer(spec, launch, *fleet, collectives, team, folder ? &*folder : nullptr, description, log);
+    if (folder && earlier.has_damaged_model) folder->set_model_aside();
+    if (!earlier.status.empty() && !trainer.has_checkpoint())
+      log.line(concat("The earlier start left no checkpoint to resume from, so this one begins at step ",
+                      spec.first_step));
+    return trainer.run();
+  });
 }
 
 }  // namespace

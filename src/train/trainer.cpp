@@ -25,7 +25,7 @@ SharedError divergence(const RunSpec& spec, int64_t step, const Parts&... parts)
 }  // namespace
 
 Trainer::Trainer(const RunSpec& spec, const Launch& launch, Fleet& fleet, Collectives& collectives,
-                 RunFolder* folder, Metrics description, Log& log)
+                 Team* team, RunFolder* folder, Metrics description, Log& log)
     : spec_(spec),
       launch_(launch),
       world_(collectives.world()),
@@ -35,7 +35,7 @@ Trainer::Trainer(const RunSpec& spec, const Launch& launch, Fleet& fleet, Collec
       log_(log),
       input_watch_(spec.inputs),
       checkpoints_(spec.settings.run.out, folder, fleet.states(), spec.settings.checkpoint.keep, world_),
-      evaluator_(spec, fleet.runner(), launch.micro_batch.size, world_),
+      evaluator_(spec, fleet.runner(), launch.micro_batch.size, world_, team),
       standing_(restore(std::move(description))),
       pacer_(spec.settings.run, spec.settings.checkpoint, world_, step(), spec.traits.has_server),
       progress_(log, step(), spec.settings.run.has_length() ? spec.steps : 0, standing_.totals.tokens),

@@ -24,8 +24,8 @@ namespace skerry {
 class Trainer {
  public:
   /// Goes on from the newest checkpoint, if there is one. `description` is the metrics with no rows. Only
-  /// rank 0 has a folder.
-  Trainer(const RunSpec& spec, const Launch& launch, Fleet& fleet, Collectives& collectives,
+  /// rank 0 has a folder, and only a rank with helpers has a team.
+  Trainer(const RunSpec& spec, const Launch& launch, Fleet& fleet, Collectives& collectives, Team* team,
           RunFolder* folder, Metrics description, Log& log);
 
   int64_t step() const { return standing_.step; }

@@ -147,7 +147,7 @@ class Head {
     for (int64_t q = 0; q < columns_; q += lanes)
       scale_lanes(queries_, q, all(scale_ * std::numbers::log2e_v<float>));
     for (int64_t q = 0; a_.mask.drops && q < count_; ++q) {
-      const uint64_t bits = a_.mask.key.bits(index_ * a_.time + first + q);
+      const uint64_t bits = a_.mask.row_bits(index_ * a_.time + first + q);
       low_bits_[q] = static_cast<uint32_t>(bits);
       high_bits_[q] = static_cast<uint32_t>(bits >> 32U);
     }

@@ -24,7 +24,7 @@ namespace skerry::cpu::HWY_NAMESPACE {
 void add_masked_rows(int64_t first, int64_t last, int64_t columns, const float* base, const float* x,
                      Mask mask, float* out) {
   for (int64_t row = first; row < last; ++row) {
-    const uint64_t bits = mask.key.bits(row);
+    const uint64_t bits = mask.row_bits(row);
     const Words low = hn::Set(words, static_cast<uint32_t>(bits));
     const Words high = hn::Set(words, static_cast<uint32_t>(bits >> 32U));
     for_vectors(columns, [&](int64_t column, auto io) HWY_ATTR {

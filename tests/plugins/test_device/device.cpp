@@ -164,6 +164,13 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
     delete static_cast<int64_t*>(event);
   }
   void block(void* /*event*/, const c10::Stream& /*stream*/) const override {}  // there is only one stream
+  // Every third look finds that the device has got there.
+  bool queryEvent(void* event) const override {
+    static int64_t looks = 0;
+    if (++looks % 3 != 0) return false;
+    synchronizeEvent(event);
+    return true;
+  }
   void synchronizeEvent(void* event) const override {
     if (event != nullptr && std::getenv("TEST_DEVICE_SKIPS_EVENTS") == nullptr)
       wait_until(*static_cast<int64_t*>(event));

@@ -27,7 +27,6 @@ def refusal(options, **keywords):
         ({"run.stpes": 5}, "unknown option run.stpes; did you mean run.steps?"),
         ({"run.steps": -1}, "run.steps must be at least 1"),
         ({"run.steps": None}, "set run.steps, run.epochs, run.tokens or"),
-        ({"run.nodes": 1}, "run.nodes must be at least the rank count, 2"),
         ({"optim.lr": "nan"}, "optim.lr must be a finite number"),
         ({"optim.lr": "0,001"}, "use '.' for decimals"),
         ({"strategy.kind": "dilocco"}, "did you mean diloco?"),
