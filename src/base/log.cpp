@@ -14,17 +14,20 @@
 namespace skerry {
 
 void Log::line(std::string_view text) {
-  if (style_ == Style::silent || is_brief_) return;
+  if (style_ == Style::silent || manner_.is_brief) return;
   erase_bar();
-  std::cout << concat(text, "\n") << std::flush;
+  std::string all = line_start() + manner_.prefix;
+  for (const char letter : text) all += letter == '\n' ? letter + manner_.prefix : std::string(1, letter);
+  std::cout << all + "\n" << std::flush;
 }
 
 void Log::warn(std::string_view text, std::string_view topic) {
   static std::set<std::string> shown;
   if (style_ == Style::silent || !shown.emplace(text).second) return;
+  if (manner_.is_first_mention && !manner_.is_first_mention(text)) return;
   ScriptEvent("warning").text("topic", topic).text("message", text).write();
   erase_bar();
-  std::cerr << concat("skerry: warning: ", text, "\n");
+  std::cerr << concat(line_start(), "skerry: warning: ", text, "\n");
 }
 
 void Log::bar(std::string_view text) {

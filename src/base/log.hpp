@@ -1,13 +1,34 @@
 #pragma once
 
+#include <functional>
+#include <string>
 #include <string_view>
 
 namespace skerry {
 
-/// Where a run's messages go. Only rank 0's are shown.
+/// Where a run's messages go. Only those of its first rank are shown.
 class Log {
  public:
-  enum class Style : unsigned char { silent, lines, bar };
+  /// A log `beside_bar` has lines, on a terminal where another process draws a bar.
+  enum class Style : unsigned char { silent, lines, bar, beside_bar };
+
+  /// How the messages of one run of a sweep are shown.
+  struct Manner {
+    bool is_brief = false;  ///< it leaves lines out; warnings and the bar still show
+    std::string prefix;     ///< of each line
+    std::function<bool(std::string_view)> is_first_mention;  ///< of a warning, among all the processes
+  };
+
+  class Scope {
+   public:
+    Scope(Log& log, Manner manner) : log_(&log) { log.manner_ = std::move(manner); }
+    Scope(const Scope&) = delete;
+    Scope& operator=(const Scope&) = delete;
+    ~Scope() { log_->manner_ = {}; }
+
+   private:
+    Log* log_;
+  };
 
   explicit Log(Style style) : style_(style) {}
   Log(const Log&) = delete;
@@ -18,9 +39,6 @@ class Log {
 
   void line(std::string_view text);
 
-  /// While it is brief, it leaves lines out. Warnings and the bar still show.
-  void set_brief(bool is_brief) { is_brief_ = is_brief; }
-
   /// Shows each distinct warning once in a process. A script can tell a warning by its
   /// `topic`.
   void warn(std::string_view text, std::string_view topic = "");
@@ -30,10 +48,11 @@ class Log {
 
  private:
   void erase_bar();
+  std::string line_start() const { return style_ == Style::beside_bar ? "\r\033[K" : ""; }
 
   Style style_;
   bool bar_showing_ = false;
-  bool is_brief_ = false;
+  Manner manner_;
 };
 
 /// Reports the error that ends the program.

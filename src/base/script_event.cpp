@@ -52,4 +52,6 @@ void ScriptEvent::write() const {
   if (const char* file = std::getenv("SKERRY_EVENTS")) std::ofstream(file, std::ios::app) << line_ + "}\n";
 }
 
+void redirect_events(const std::string& file) { ::setenv("SKERRY_EVENTS", file.c_str(), 1); }
+
 }  // namespace skerry

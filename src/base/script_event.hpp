@@ -28,4 +28,7 @@ class ScriptEvent {
   std::string line_;
 };
 
+/// From now on this process appends its events to that file instead.
+void redirect_events(const std::string& file);
+
 }  // namespace skerry

@@ -126,16 +126,9 @@ std::string move_to_network(Metrics& metrics, const Config& changes, SharedOptio
   metrics.config = with_network(metrics.config, options.resolved());
   if (!metrics.effects.empty()) metrics.effects = with_network(metrics.effects, options.effects());
   metrics.links = settings.matrix_text;
-  // The regions and the prices decide which of these there are, and their shapes. Only a server's arrivals
-  // cannot be played again.
-  const bool keeps_traffic = metrics.has_rounds_under_way();
-  std::erase_if(metrics.columns, [&](const auto& column) {
-    const std::string& path = column.first;
-    return (path.starts_with("traffic/") && !keeps_traffic) || path == "traffic/cost" ||
-           path == "time/cost" || path == "merge/cost";
-  });
+  forget_network(metrics);
   const std::unique_ptr<Timeline> timeline = Timeline::of(metrics, network);
-  if (keeps_traffic && network.has_prices()) timeline->price_stored_rows();
+  if (metrics.has_rounds_under_way() && network.has_prices()) timeline->price_stored_rows();
   return network.describe();
 }
 

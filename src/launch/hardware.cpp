@@ -3,6 +3,7 @@
 #include <ATen/Parallel.h>
 #include <ATen/Version.h>
 #include <c10/core/AutogradState.h>
+#include <c10/core/CachingDeviceAllocator.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
 #include <sched.h>
 
@@ -114,6 +115,39 @@ Hardware choose_hardware(const RunSettings& run, const World& world) {
   }
   hardware.spare_threads = spare_threads(world);
   return hardware;
+}
+
+Hardware Hardware::among(const std::vector<int>& ranks) const {
+  Hardware part = *this;
+  part.device_names.clear();
+  part.sharers.clear();
+  for (const int rank : ranks) {
+    if (std::ranges::binary_search(sharers, rank))
+      part.sharers.push_back(static_cast<int>(part.device_names.size()));
+    part.device_names.push_back(device_names[rank]);
+  }
+  return part;
+}
+
+Hardware share_hardware(const RunSettings& run, const World& world, const std::vector<int>& lane) {
+  const Hardware whole = choose_hardware(run, world);
+  activate(whole, run, /*threads=*/1, world);
+  release_cached_memory(whole.device);
+  world.barrier();
+  Hardware part = whole.among(lane);
+  part.memory_limit = available_bytes(whole.device) * static_cast<double>(part.sharers.size()) /
+                      static_cast<double>(whole.sharers.size());
+  return part;
+}
+
+void release_cached_memory(at::Device device) {
+  release_freed_memory();
+  if (!device.is_cpu()) c10::getDeviceAllocator(device.type())->emptyCache();
+}
+
+double available_bytes(at::Device device) {
+  if (device.is_cpu()) return available_host_bytes();
+  return static_cast<double>(c10::getDeviceAllocator(device.type())->getMemoryInfo(device.index()).first);
 }
 
 void activate(const Hardware& hardware, const RunSettings& run, int64_t threads, const World& world) {

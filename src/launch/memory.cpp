@@ -1,7 +1,5 @@
 #include "launch/memory.hpp"
 
-#include <c10/core/CachingDeviceAllocator.h>
-
 #include <algorithm>
 
 #include "base/host_memory.hpp"
@@ -14,17 +12,6 @@ namespace skerry {
 namespace {
 
 using Needs = std::vector<MemoryNeed>;
-
-// In a sweep, the allocators still hold what the run before has freed.
-void release_cached_memory(at::Device device) {
-  release_freed_memory();
-  if (!device.is_cpu()) c10::getDeviceAllocator(device.type())->emptyCache();
-}
-
-double available_bytes(at::Device device) {
-  if (device.is_cpu()) return available_host_bytes();
-  return static_cast<double>(c10::getDeviceAllocator(device.type())->getMemoryInfo(device.index()).first);
-}
 
 double total_of(const Needs& needs) {
   double total = 0;
@@ -75,7 +62,7 @@ MemoryEstimate estimate_memory(const RunSpec& spec, const Teams& teams, const Pl
   release_cached_memory(hardware.device);
   // This also waits until all have taken what a device costs just to use.
   const std::vector<double> held = world.all_gather(is_on_cpu ? held_host_bytes() : 0);
-  const double free = available_bytes(hardware.device);
+  const double free = std::min(available_bytes(hardware.device), hardware.memory_limit);
   MemoryEstimate memory{.node_bytes = shared.front().bytes,
                         .state_bytes = total_of(shared) - shared.back().bytes,
                         .activation_bytes = shared.back().bytes,

@@ -123,4 +123,13 @@ void Timeline::price_stored_rows() {
   }
 }
 
+void forget_network(Metrics& metrics) {
+  const bool keeps_traffic = metrics.has_rounds_under_way();
+  std::erase_if(metrics.columns, [&](const auto& column) {
+    const std::string& path = column.first;
+    return (path.starts_with("traffic/") && !keeps_traffic) || path == "traffic/cost" ||
+           path == "time/cost" || path == "merge/cost";
+  });
+}
+
 }  // namespace skerry

@@ -15,11 +15,12 @@ std::string list_study(const StudyFile& study, const std::optional<std::string>&
 struct SweepFlags {
   std::optional<std::string> only;
   TrainMode mode;
-  bool is_verbose;  ///< otherwise a sweep of all runs prints one line for each
+  bool is_verbose;                 ///< otherwise a sweep of all runs prints one line for each
+  const Hardware* lane = nullptr;  ///< with `only`: the hardware of the world, where that is a lane
 };
 
-/// Checks the study's runs, and then trains them one after another, each on as many of the ranks as it has
-/// nodes. All ranks call this. Returns finished or stopped. If any run diverged, throws that at the end.
+/// Checks the study's runs, and then trains them, side by side where that is sooner done. All ranks call
+/// this. Returns finished or stopped. If any run diverged, throws that at the end.
 RunResult sweep(const StudyFile& study, const SweepFlags& flags, const World& world, Log& log);
 
 }  // namespace skerry

@@ -17,10 +17,13 @@ struct RunOutline {
   double simulated_s = 0;
   double memory_bytes = 0;
   std::vector<std::string> warnings{};
+  double flops = 0;            ///< of all its nodes, to compare it with other runs
+  int useful_ranks = 1;        ///< any more would get no share of a batch
+  std::string training_key{};  ///< see twin.hpp
 
   static auto fields(auto& self) {
     return std::tie(self.nodes, self.parameters, self.has_length, self.steps, self.tokens, self.simulated_s,
-                    self.memory_bytes, self.warnings);
+                    self.memory_bytes, self.warnings, self.flops, self.useful_ranks, self.training_key);
   }
 };
 

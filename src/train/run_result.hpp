@@ -15,8 +15,11 @@ struct RunResult {
   ExitCode code = ExitCode::finished;
   std::string stop_reason{};
   bool had_finished = false;  ///< before this start, which then trained nothing
+  bool is_retimed = false;    ///< from a twin, in place of training
 
-  static auto fields(auto& self) { return std::tie(self.code, self.stop_reason, self.had_finished); }
+  static auto fields(auto& self) {
+    return std::tie(self.code, self.stop_reason, self.had_finished, self.is_retimed);
+  }
 };
 
 }  // namespace skerry

@@ -10,6 +10,7 @@
 #include <chrono>
 #include <csignal>
 #include <map>
+#include <utility>
 #include <vector>
 
 #include "base/launcher.hpp"
@@ -51,6 +52,8 @@ std::vector<std::function<std::string()>> stop_sources;
 }  // namespace
 
 void catch_stop_signals() {
+  static bool is_catching = false;
+  if (std::exchange(is_catching, true)) return;
   sigset_t all;
   sigemptyset(&all);
   for (const auto& [number, name] : stop_signals()) {

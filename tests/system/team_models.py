@@ -1,11 +1,13 @@
-"""Modules that a team of ranks could get wrong."""
+"""Users' code that ranks which work together could get wrong."""
 
 import os
+from pathlib import Path
 
 import modules  # noqa: F401  (it lets Python use the stand-in)
 import numpy as np
 import torch
 import torch.nn.functional as F
+from skerry.plugin import stage
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
@@ -31,7 +33,7 @@ class Tricky(nn.Module):
         if (
             self.trick == "fails"
             and os.environ["OMPI_COMM_WORLD_RANK"] == "3"
-            and os.path.exists("run/metrics.h5")
+            and Path("run/metrics.h5").exists()
         ):
             raise ValueError("a helper's fault")
         return F.cross_entropy((self.layer(x.tanh()) @ self.embed.weight.T / 16).mT, batch[1])
@@ -40,3 +42,10 @@ class Tricky(nn.Module):
 def tricky(vocab, trick=""):
     torch.manual_seed(0)
     return Tricky(vocab, trick)
+
+
+@stage("fails-later")
+class FailsLater:
+    def step(self, node):
+        if Path("runs/study/good/metrics.h5").exists():
+            raise ValueError("a stage's fault")
