@@ -119,6 +119,7 @@ Usage:
   doctor     tests this installation on these hosts and devices, in about a minute
   list       shows the strategies, stages, optimizers, codecs and models, and their options
   examples   copies the example configs, plug-ins, job scripts and a sample text to a folder
+  serve      trains the runs that skerry-tune asks for; it is not started by hand
 
 On a cluster, start the ranks with mpirun or srun instead, as in: mpirun -np K skerry train run.ini
 --section.key is the key under [section] in a config. A later config overrides an earlier one, and the

@@ -13,6 +13,7 @@
 #include "base/files.hpp"
 #include "base/script_event.hpp"
 #include "base/strings.hpp"
+#include "base/units.hpp"
 #include "comm/mpi_session.hpp"
 #include "commands/calibrate.hpp"
 #include "commands/conformance.hpp"
@@ -24,6 +25,7 @@
 #include "planner/planner.hpp"
 #include "skerry/version.hpp"
 #include "spec/settings.hpp"
+#include "sweep/serve.hpp"
 #include "sweep/sweep.hpp"
 #include "train/stop_request.hpp"
 #include "train/train.hpp"
@@ -66,8 +68,8 @@ Log::Style log_style(const StartupSettings& startup, const World& world) {
 }
 
 void require_valid_command(const CommandLine& line) {
-  const std::vector<std::string> commands{"train", "sweep",  "plan", "retime",    "eval",    "sample",
-                                          "check", "doctor", "list", "calibrate", "examples"};
+  const std::vector<std::string> commands{"train", "sweep",  "plan", "retime",    "eval",     "sample",
+                                          "check", "doctor", "list", "calibrate", "examples", "serve"};
   if (line.command.empty()) throw InputError("no command was given\n\n", usage());
   if (std::ranges::find(commands, line.command) == commands.end()) {
     throw InputError("the command must be one of ", join(commands), ", got '", line.command, "'",
@@ -95,7 +97,8 @@ void require_valid_command(const CommandLine& line) {
 bool needs_ranks(const CommandLine& line) {
   return !line.help && !line.version && !line.list &&
          (line.command == "train" || line.command == "sweep" || line.command == "check" ||
-          line.command == "doctor" || line.command == "eval" || line.command == "calibrate");
+          line.command == "doctor" || line.command == "eval" || line.command == "calibrate" ||
+          line.command == "serve");
 }
 
 void plan(const CommandLine& line) {
@@ -160,6 +163,41 @@ ExitCode exit_code_of(const RunResult& result, const World& world) {
   return result.code;
 }
 
+TrainMode mode_of(const CommandLine& line) {
+  return line.dry_run ? TrainMode::dry_run : line.overwrite ? TrainMode::overwrite : TrainMode::resume;
+}
+
+// Rank 0 reads the files, so that all ranks get the same text, even from a pipe.
+ReadFile shared_reader(const World& world) {
+  return [&world](const fs::path& file) { return world.from_root([&] { return read_file(file); }); };
+}
+
+ExitCode run_sweep(const CommandLine& line, const World& world, const Hardware* lane) {
+  const StudyFile study = open_study(line, shared_reader(world));
+  Log log(log_style(start_up(study.arms.front().config), world));
+  catch_stop_signals();
+  return exit_code_of(sweep(study, {line.only, mode_of(line), line.verbose, lane}, world, log), world);
+}
+
+void run_server(const CommandLine& line, const World& world) {
+  const auto lane_size = parse_integer(line.files.size() == 2 ? line.files.back() : "");
+  if (!lane_size) throw InputError("serve is for the tuner; run skerry-tune instead");
+  start_up(line.settings);
+  Options options(line.settings);
+  catch_stop_signals();
+  serve(line.files.front(), static_cast<int>(*lane_size), RunSettings(options), world,
+        [&](const std::vector<std::string>& words, const Lane& lane) {
+          const CommandLine request = parse_command_line(words);
+          if (request.list) {
+            if (lane.world.is_root()) run_alone(request);
+            return ExitCode::finished;
+          }
+          // A lane of all the ranks finds its own hardware, so its runs may differ in their devices.
+          const bool is_whole = lane.world.size() == world.size() || !request.only;
+          return run_sweep(request, lane.world, is_whole ? nullptr : &lane.hardware);
+        });
+}
+
 ExitCode run_on_ranks(const CommandLine& line, const World& world) {
   if (line.command == "doctor") {
     if (!line.files.empty())
@@ -176,22 +214,17 @@ ExitCode run_on_ranks(const CommandLine& line, const World& world) {
     evaluate_run(line.files.front(), line.settings, world, log);
     return ExitCode::finished;
   }
-  // Rank 0 reads the files, so that all ranks get the same text, even from a pipe.
-  const auto read = [&](const fs::path& file) { return world.from_root([&] { return read_file(file); }); };
+  const ReadFile read = shared_reader(world);
   if (line.command == "calibrate") {
     const Config config = gather_config(line.files, line.settings, read);
     Log log(log_style(start_up(config), world));
     calibrate(config, {expand_home(line.out), line.overwrite, line.interface, line.port}, world, log);
     return ExitCode::finished;
   }
-  const TrainMode mode = line.dry_run     ? TrainMode::dry_run
-                         : line.overwrite ? TrainMode::overwrite
-                                          : TrainMode::resume;
-  if (line.command == "sweep") {
-    const StudyFile study = open_study(line, read);
-    Log log(log_style(start_up(study.arms.front().config), world));
-    catch_stop_signals();
-    return exit_code_of(sweep(study, {line.only, mode, line.verbose}, world, log), world);
+  if (line.command == "sweep") return run_sweep(line, world, /*lane=*/nullptr);
+  if (line.command == "serve") {
+    run_server(line, world);
+    return ExitCode::finished;
   }
   const std::string name = line.files.empty() ? "default" : fs::path(line.files.back()).stem().string();
   const Config config = gather_config(line.files, line.settings, read, {{"run.out", {"runs/" + name}}});
@@ -199,7 +232,7 @@ ExitCode run_on_ranks(const CommandLine& line, const World& world) {
   if (line.command == "check")
     return check_conformance(config, world, log) ? ExitCode::finished : ExitCode::failed;
   catch_stop_signals();
-  return exit_code_of(train(config, mode, world, log), world);
+  return exit_code_of(train(config, mode_of(line), world, log), world);
 }
 
 // Only the launcher's first task speaks. The others linger, since their exit could get it killed.

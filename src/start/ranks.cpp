@@ -97,7 +97,7 @@ int take_ranks(Words& arguments) {
   if (error != std::errc() || *end != '\0' || ranks < 1)
     throw InputError("--ranks must be a whole number from 1, got '", text, "'");
   if (std::ranges::any_of(arguments, is_flag)) throw InputError("--ranks is given twice; leave one out");
-  if (!has_any(arguments, {"train", "sweep", "check", "doctor", "eval", "calibrate"}))
+  if (!has_any(arguments, {"train", "sweep", "check", "doctor", "eval", "calibrate", "serve"}))
     throw InputError("--ranks goes with train, sweep, check, doctor, eval and calibrate only");
   const char* tasks = std::getenv("SLURM_STEP_NUM_TASKS");
   if (std::getenv("OMPI_COMM_WORLD_SIZE") != nullptr || (tasks != nullptr && std::string_view(tasks) != "1"))
@@ -113,7 +113,7 @@ int run_ranks(int ranks, const std::filesystem::path& mpi_library, const Words& 
                 concat(ranks)};
   command.insert(command.end(), self.begin(), self.end());
   command.insert(command.end(), arguments.begin(), arguments.end());
-  const int stop_signal = has_any(arguments, {"train", "sweep"}) ? SIGUSR1 : SIGTERM;
+  const int stop_signal = has_any(arguments, {"train", "sweep", "serve"}) ? SIGUSR1 : SIGTERM;
   const sigset_t held = hold_signals();
   std::error_code unusable;
   std::string file = std::filesystem::temp_directory_path(unusable) / "skerry-code-XXXXXX";

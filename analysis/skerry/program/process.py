@@ -29,7 +29,7 @@ INTERRUPTS_TO_KILL = 3
 Event = dict[str, Any]
 
 
-def _read_events(file: Path) -> list[Event]:
+def read_events(file: Path) -> list[Event]:
     """The last line counts once it is whole."""
     return [json.loads(os.fsdecode(line)) for line in file.read_bytes().split(b"\n")[:-1]]
 
@@ -82,7 +82,7 @@ def _command(arguments: Sequence[str], ranks: int) -> list[str]:
 
 
 @contextmanager
-def _deferred_signals() -> Iterator[list[int]]:
+def deferred_signals() -> Iterator[list[int]]:
     """Collects the signals whose handlers could raise, and delivers the first of them after the block."""
     caught: list[int] = []
     numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
@@ -124,7 +124,7 @@ class _Relay:
         errors = MPIRUN_REMARK.sub("", os.fsdecode(self._errors.read_bytes()))
         if len(errors) > self._error_characters:
             # The program's error is left out, since it will be raised.
-            for event in _read_events(self._events):
+            for event in read_events(self._events):
                 if event["event"] == "error":
                     errors = errors.partition(event["message"].partition("\n")[0] + "\n")[0]
         errors = errors[self._error_characters : errors.rfind("\n") + 1]
@@ -150,7 +150,7 @@ def _wait(child: "subprocess.Popen[bytes]", caught: list[int], relay: _Relay | N
         relay.show()
 
 
-def _pass_on_progress(events: list[Event]) -> None:
+def pass_on_progress(events: list[Event]) -> None:
     """Tells a batch script that has started this process that its job has got somewhere."""
     if outer := os.environ.get(EVENTS):
         with Path(outer).open("a") as file:
@@ -159,26 +159,49 @@ def _pass_on_progress(events: list[Event]) -> None:
                     print(json.dumps(event, separators=(",", ":")), file=file)
 
 
-def launch(arguments: Sequence[str], ranks: int = 1, *, quiet: bool = True) -> Ended:
-    """Runs `skerry ARGUMENTS`. An interrupt takes effect once the program has saved and stopped."""
-    command = _command(arguments, ranks)
-    with _deferred_signals() as caught, tempfile.TemporaryDirectory(prefix="skerry-") as scratch:
+class Child:
+    """The program, started as `skerry ARGUMENTS`. Leaving its block makes it save and stop."""
+
+    def __init__(self, arguments: Sequence[str], ranks: int) -> None:
+        command = _command(arguments, ranks)
+        self._scratch = tempfile.TemporaryDirectory(prefix="skerry-")
         # Unlike pipes, files can still be written to after this process has died.
-        output, errors, events = (Path(scratch, name) for name in ("output", "errors", "events"))
-        events.touch()
-        with output.open("wb") as stdout, errors.open("wb") as stderr:
-            child = subprocess.Popen(
+        self._output, self._errors, self._events = (
+            Path(self._scratch.name, name) for name in ("output", "errors", "events")
+        )
+        self._events.touch()
+        with self._output.open("wb") as stdout, self._errors.open("wb") as stderr:
+            self.process = subprocess.Popen(
                 command,
                 stdin=subprocess.DEVNULL,
                 stdout=stdout,
                 stderr=stderr,
-                env=os.environ | {EVENTS: str(events)},
+                env=os.environ | {EVENTS: str(self._events)},
                 start_new_session=True,  # a terminal and Jupyter both send SIGINT to a whole process group
             )
-        try:
-            _wait(child, caught, None if quiet else _Relay(output, errors, events))
-        finally:
-            _wait(child, [signal.SIGUSR1], None)  # an error here must not leave the program running
-        ended = Ended(child.returncode, _read_events(events), errors.read_text(errors="replace"))
-        _pass_on_progress(ended.events)
+
+    def __enter__(self) -> "Child":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        _wait(self.process, [signal.SIGUSR1], None)
+        self._scratch.cleanup()
+
+    def wait(self, caught: list[int], *, quiet: bool = True) -> Ended:
+        """`caught` is from deferred_signals(). A signal there makes the program save and stop."""
+        _wait(self.process, caught, None if quiet else _Relay(self._output, self._errors, self._events))
+        ended = self.so_far()
+        pass_on_progress(ended.events)
         return ended
+
+    def so_far(self) -> Ended:
+        """The code is 0 while it runs."""
+        return Ended(
+            self.process.returncode or 0, read_events(self._events), self._errors.read_text(errors="replace")
+        )
+
+
+def launch(arguments: Sequence[str], ranks: int = 1, *, quiet: bool = True) -> Ended:
+    """Runs `skerry ARGUMENTS`. An interrupt takes effect once the program has saved and stopped."""
+    with deferred_signals() as caught, Child(arguments, ranks) as child:
+        return child.wait(caught, quiet=quiet)

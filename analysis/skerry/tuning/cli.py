@@ -26,7 +26,11 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("study", metavar="STUDY.ini", help="a study with [range], and perhaps [tune]")
     parser.add_argument(
-        "--ranks", type=int, default=1, metavar="K", help="ranks per run; more than one uses mpirun"
+        "--ranks",
+        type=int,
+        default=1,
+        metavar="K",
+        help="the ranks that the methods share; more than one uses mpirun",
     )
     mode = parser.add_mutually_exclusive_group()
     mode.add_argument(

@@ -1,6 +1,7 @@
 """The methods of a study: each arm at each point of its grid, less the seed and the shared trunks."""
 
 import re
+import threading
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -53,6 +54,7 @@ class Methods:
                 "change tune.seed or the grid's run.seed"
             )
         one_seed = {"grid.run.seed": str(study.seed)}
+        self._trunk_lock = threading.RLock()
         self._runs = {run.number: run for run in program.listing(one_seed)}
         self._trunks = {run.trunk for run in self._runs.values()} - {None}
         self._detached = (
@@ -99,8 +101,9 @@ class Methods:
         }
 
     def _trained(self, trunk: Listed, seed: int) -> Run:
-        self.origin(trunk, seed)
-        run = self.program.train(trunk, seed, self.search / "trunks", {}, with_trunks=True)
+        with self._trunk_lock:  # several methods may start from it
+            self.origin(trunk, seed)
+            run = self.program.train(trunk, seed, self.search / "trunks", {}, with_trunks=True)
         if run.status != "finished":
             raise InputError(
                 f"the trunk {run.name} has {run.status}; change its options, and add --overwrite"
@@ -131,15 +134,17 @@ class Method:
         self.name = SEED_IN_NAME.sub("", listed.name) or "run"
         self._origin = methods.origin(listed, self._program.study.seed)
         offered = self._program.study.ranges(methods.arm(listed))
-        self.plans = [
-            self._program.plan(detached, {**corner, **self._origin}) for corner in _corners(offered)
-        ]
+        self._corners = [{**corner, **self._origin} for corner in _corners(offered)]
+        self.plans = [self._program.plan(detached, corner) for corner in self._corners]
         self.ranges = {
             key: each
             for key, each in offered.items()
             if any(plan.get(key, UNUSED) != UNUSED for plan in self.plans)
         }
         self._spans = {self._span(plan) for plan in self.plans}
+
+    def suits_lane(self) -> bool:
+        return all(self._program.suits_lane(self._detached, corner) for corner in self._corners)
 
     def span(self, settings: Settings) -> Span:
         if len(self._spans) == 1:

@@ -5,12 +5,14 @@ import re
 import tempfile
 import time
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
 from skerry.errors import InputError
+from skerry.program.lanes import Lanes, serving
 from skerry.program.launching import Listed, file_word, option_words
-from skerry.program.process import DIVERGED, Ended, launch
+from skerry.program.process import DIVERGED, Ended, Event, launch
 from skerry.reading.files import load
 from skerry.reading.run import Run
 from skerry.tuning.study_file import StudyFile
@@ -27,22 +29,27 @@ def with_seed(name: str, seed: int) -> str:
 class Program:
     def __init__(self, study: StudyFile, ranks: int) -> None:
         self.study = study
-        self._ranks = ranks
+        self.ranks = ranks
+        self._lanes: Lanes | None = None
         self._plans: dict[object, dict[str, str]] = {}
         self._warnings: set[str] = set()
 
+    @contextmanager
+    def in_lanes(self, lane_size: int, options: Settings) -> Iterator[Lanes]:
+        """Within this block the program stays running. `options` are those that choose the lanes' devices."""
+        with serving(self.study.path, self.ranks, lane_size, option_words(dict(options))) as lanes:
+            self._lanes = lanes
+            yield lanes
+
     def listing(self, options: Settings, *, with_trunks: bool = True) -> list[Listed]:
-        ended = self._sweep(["--list"], options, with_trunks, ranks=1)
+        ended = self._sweep(["--list"], options, with_trunks)
         ended.check()
         return [Listed(run["number"], run["name"], run["trunk"]) for run in ended.all("listed")]
 
     def plan(self, run: Listed, settings: Settings, *, with_trunks: bool = False) -> dict[str, str]:
         """The options that the run would have on the search's seed. Idle ones are UNUSED."""
         if (key := (run.name, *settings.items())) not in self._plans:
-            options = {**settings, "grid.run.seed": str(self.study.seed)}
-            ended = self._sweep(["--only", str(run.number), "--dry-run"], options, with_trunks, self._ranks)
-            ended.check()
-            planned = ended.last("planned")
+            planned = self._planned(run, settings, with_trunks)
             plan = self._plans[key] = {
                 name: UNUSED if planned["effects"][name] == UNUSED and name != "eval.every" else value
                 for name, value in planned["options"].items()
@@ -51,6 +58,19 @@ class Program:
             if planned["last_step"] is not None:
                 plan["run.steps"] = str(planned["last_step"])
         return self._plans[key]
+
+    def suits_lane(self, run: Listed, settings: Settings) -> bool:
+        """Whether a lane has the memory for the run, and gives it the nodes of its plan on all the ranks."""
+        planned = self._planned(run, settings, with_trunks=False)
+        return (
+            bool(planned["fits"]) and planned["options"]["run.nodes"] == self.plan(run, settings)["run.nodes"]
+        )
+
+    def _planned(self, run: Listed, settings: Settings, with_trunks: bool) -> Event:
+        options = {**settings, "grid.run.seed": str(self.study.seed)}
+        ended = self._sweep(["--only", str(run.number), "--dry-run"], options, with_trunks)
+        ended.check()
+        return ended.last("planned")
 
     def train(
         self,
@@ -70,9 +90,7 @@ class Program:
         }
         # Another worker may be training the same trunk, or a killed tuner's run may still be saving.
         while True:
-            ended = self._sweep(
-                ["--only", str(run.number)], {**settings, **options}, with_trunks, self._ranks
-            )
+            ended = self._sweep(["--only", str(run.number)], {**settings, **options}, with_trunks)
             if not ended.all("busy"):
                 break
             self._warn(f"waiting for another process to leave {out / with_seed(run.name, seed)}")
@@ -88,7 +106,7 @@ class Program:
             self._warnings.add(text)
             warnings.warn(text, stacklevel=2)
 
-    def _sweep(self, flags: list[str], options: Settings, with_trunks: bool, ranks: int) -> Ended:
+    def _sweep(self, flags: list[str], options: Settings, with_trunks: bool) -> Ended:
         """The program gets a copy with the study's folder and stem, which decide paths and run.out."""
         path = self.study.path
         try:
@@ -102,9 +120,8 @@ class Program:
         try:
             with os.fdopen(handle, "w", encoding="utf-8", errors="surrogateescape") as file:
                 file.write(self.study.text(with_trunks=with_trunks))
-            ended = launch(
-                ["sweep", file_word(copy), *flags, *option_words(self.study.options | dict(options))], ranks
-            )
+            words = ["sweep", file_word(copy), *flags, *option_words(self.study.options | dict(options))]
+            ended = launch(words) if self._lanes is None else self._lanes.launch(words)
         finally:
             copy.unlink()
         for event in ended.events:

@@ -135,14 +135,17 @@ class Search:
         ]
         return min(scored)[2] if scored else None
 
-    def confirm(self, settings: Settings, seed: int) -> Run:
+    def record_winner(self, settings: Settings, seeds: list[int]) -> None:
+        """Notes the folders that confirming will make, since only those may be removed later."""
         record = self._optuna.user_attrs.get("winner", {"settings": settings, "folders": []})
-        folder = self.method.winner_folder(seed)
+        folders = [self.method.winner_folder(seed) for seed in seeds]
         if record["settings"] != settings:  # a larger budget has found better ones
-            _remove_runs(folder.parent, record["folders"])
+            _remove_runs(folders[0].parent, record["folders"])
             record["folders"] = []
-        folders = record["folders"] + ([] if (folder / METRICS).exists() else [folder.name])
-        self._optuna.set_user_attr("winner", {"settings": settings, "folders": folders})
+        names = record["folders"] + [folder.name for folder in folders if not (folder / METRICS).exists()]
+        self._optuna.set_user_attr("winner", {"settings": settings, "folders": names})
+
+    def confirm(self, settings: Settings, seed: int) -> Run:
         return self._checked(self.method.train_winner(seed, settings))
 
     def _options(self) -> dict[str, str]:
@@ -228,7 +231,7 @@ class Search:
         if repeated is None:
             value = "" if result.value is None else f", {result.value:.5g}"
             end = f"{result.outcome} after {result.steps:,} steps{value}"
-            self._say(f"  trial {number}: {describe(settings)}: {end}")
+            self._say(f"trial {number}: {describe(settings)}: {end}")
 
     def _train(self, number: int, settings: Settings) -> Result:
         folder = self.method.trial_folder(number)

@@ -1,9 +1,12 @@
 """Searches each method's settings, and confirms the winners."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
+from typing import TypeVar
 
 import optuna
 import pandas as pd
@@ -12,6 +15,7 @@ from skerry.comparing.comparison import compare_by
 from skerry.comparing.grouping import arms
 from skerry.comparing.tables import write_csv
 from skerry.errors import DivergedError, InputError
+from skerry.program.lanes import Lanes
 from skerry.reading.files import typed
 from skerry.reading.folders import JOURNAL
 from skerry.reading.run import Run
@@ -23,6 +27,8 @@ from skerry.tuning.search import Search, clear, describe, open_journal
 from skerry.tuning.study_file import StudyFile
 
 EDGE = 0.03  # the share of a range that counts as its end
+MOST_THREADS = 1024
+Found = TypeVar("Found")
 
 
 @contextmanager
@@ -49,33 +55,76 @@ def _warn_of_edges(search: Search, settings: Settings) -> None:
             )
 
 
+def _in_threads(tasks: list[Callable[[], Found]], lanes: Lanes) -> list[Found]:
+    """The tasks take turns at the lanes, so all stay busy until near the end. A failure stops them all."""
+    with ThreadPoolExecutor(max(1, min(len(tasks), MOST_THREADS))) as pool:
+        try:
+            futures = [pool.submit(task) for task in tasks]
+            for future in as_completed(futures):
+                future.result()
+        except BaseException:
+            lanes.close()
+            raise
+    return [future.result() for future in futures]
+
+
 class Tuner:
+    """The methods are searched side by side, each with one trial at a time, so timing changes no result."""
+
     @_quiet_optuna()
     def __init__(self, study: StudyFile, ranks: int, *, overwrite: bool = False, quiet: bool = False) -> None:
         self._study, self._quiet = study, quiet
-        self._methods = Methods(Program(study, ranks))
-        folder = self._methods.search
-        if overwrite:
-            clear(folder)
-        if not (folder / JOURNAL).exists() and any(folder.glob("*")):
-            raise InputError(f"{folder} holds files that no search wrote; choose another run.out")
-        journal = open_journal(folder)
-        self._searches = [Search(method, study, journal, self._say) for method in self._methods.prepare()]
+        self._program = Program(study, ranks)
+        self._has_company = False
+        with self._program.in_lanes(ranks, {"run.device": "cpu"}):
+            self._methods = Methods(self._program)
+            folder = self._methods.search
+            if overwrite:
+                clear(folder)
+            if not (folder / JOURNAL).exists() and any(folder.glob("*")):
+                raise InputError(f"{folder} holds files that no search wrote; choose another run.out")
+            journal = open_journal(folder)
+            self._searches = [
+                Search(method, study, journal, partial(self._say_of, method.name))
+                for method in self._methods.prepare()
+            ]
 
     @_quiet_optuna()
     def search(self, worker: int | None = None) -> None:
-        first = (worker or 0) % len(
-            self._searches
-        )  # workers spread out, so that more trials learn from others
-        for search in self._searches[first:] + self._searches[:first]:
-            if ranges := search.method.ranges:
-                self._say(
-                    f"Searching {search.method.name}: {describe({key: str(ranges[key]) for key in ranges})}"
-                )
-                search.run(worker)
+        def search_one(search: Search) -> None:
+            ranges = search.method.ranges
+            self._say(
+                f"Searching {search.method.name}: {describe({key: str(ranges[key]) for key in ranges})}"
+            )
+            search.run(worker)
+
+        # Workers spread out, so that more trials learn from others.
+        first = (worker or 0) % len(self._searches)
+        searches = self._searches[first:] + self._searches[:first]
+        self._side_by_side([partial(search_one, search) for search in searches if search.method.ranges])
+
+    def _side_by_side(self, tasks: list[Callable[[], Found]]) -> list[Found]:
+        """The ranks are shared out among the tasks, in lanes as small as the methods allow."""
+        ranks = self._program.ranks
+        devices = {
+            tuple((key, plan[key]) for key in ("run.device", "run.devices") if key in plan)
+            for search in self._searches
+            for plan in search.method.plans
+        }
+        size = max(1, ranks // max(1, len(tasks))) if len(devices) == 1 else ranks
+        while True:
+            with self._program.in_lanes(size, dict(min(devices))) as lanes:
+                if size == ranks or all(search.method.suits_lane() for search in self._searches):
+                    self._has_company = lanes.count > 1
+                    return _in_threads(tasks, lanes) if self._has_company else [task() for task in tasks]
+            size = ranks if 4 * size > ranks else 2 * size
+
+    def _confirm_one(self, search: Search, settings: Settings, seed: int) -> Run:
+        self._say(f"Confirming {search.method.name} on seed {seed}")
+        return replace(search.confirm(settings, seed), label=search.method.name)
 
     def confirm(self) -> Tuning:
-        winners, runs = {}, list[Run]()
+        winners, tasks = {}, list[Callable[[], Run]]()
         for search in self._searches:
             name = search.method.name
             if (settings := search.winner()) is None:
@@ -83,9 +132,11 @@ class Tuner:
                 continue
             _warn_of_edges(search, settings)
             winners[name] = {key: typed(text) for key, text in settings.items()}
-            for seed in self._methods.fresh_seeds:
-                self._say(f"Confirming {name} on seed {seed}")
-                runs.append(replace(search.confirm(settings, seed), label=name))
+            search.record_winner(settings, self._methods.fresh_seeds)
+            tasks += [
+                partial(self._confirm_one, search, settings, seed) for seed in self._methods.fresh_seeds
+            ]
+        runs = self._side_by_side(tasks)
         out = self._methods.out
         trials = self._trials()
         write_csv(trials, out / "trials.csv")
@@ -102,7 +153,10 @@ class Tuner:
 
     def _say(self, text: str) -> None:
         if not self._quiet:
-            print(text, flush=True)
+            print(text + "\n", end="", flush=True)  # in one piece, since other threads print too
+
+    def _say_of(self, method: str, text: str) -> None:
+        self._say(f"  {method}, {text}" if self._has_company else f"  {text}")
 
     def _trials(self) -> pd.DataFrame:
         rows = [
