@@ -196,15 +196,19 @@ struct Linear : Function<Linear> {
   static Grads backward(Context* context, const Grads& out_grads) {
     const Grads saved = context->get_saved_variables();
     const Tensor& x = saved[0];
-    const Tensor grad =
-        saved[3].defined() ? saved[3].mul_(out_grads[0]) : undo_dropout(context, out_grads[0]);
+    const Tensor grad = saved[3].defined() ? saved[3] : undo_dropout(context, out_grads[0]);
     const Tensor x_grad = at::empty_like(x);
     const GradSink weight(saved[1]);
     const GradSink bias(saved[2]);
     const auto [rows, inputs] = extent(x);
     const int64_t outputs = grad.size(-1);
     const bool in_bf16 = context->saved_data["bf16"].toBool();
-    if (bias.sum.defined()) cpu::add_column_sums(extent(grad), data(grad), data(bias.sum));
+    if (saved[3].defined()) {
+      cpu::gelu_backward(extent(grad), data(out_grads[0].contiguous()), data(grad), data(bias.sum));
+      grad.unsafeGetTensorImpl()->bump_version();  // so that autograd refuses a second backward pass
+    } else if (bias.sum.defined()) {
+      cpu::add_column_sums(extent(grad), data(grad), data(bias.sum));
+    }
     multiply({outputs, inputs, rows, matrix(grad).transposed(), matrix(x), matrix(weight.sum),
               target(weight.sum), in_bf16});
     multiply({rows, inputs, outputs, matrix(grad), matrix(saved[1]), {}, target(x_grad), in_bf16});

@@ -7,10 +7,12 @@
 namespace skerry {
 namespace {
 
-// Without them, LibTorch's bf16 products are slower than float32 ones.
+// Without them, LibTorch's bf16 products are slower than float32 ones. On AMD's, cpu::gemm() uses them
+// itself.
 bool has_bf16_instructions() {
 #ifdef __x86_64__
-  static const bool has_them = at::hasMKLDNN() && __builtin_cpu_supports("avx512bf16") != 0;
+  static const bool has_them =
+      at::hasMKLDNN() && __builtin_cpu_supports("avx512bf16") != 0 && __builtin_cpu_is("amd") == 0;
   return has_them;
 #else
   return false;

@@ -23,6 +23,13 @@ namespace skerry::cpu::HWY_NAMESPACE {
 
 void add_masked_rows(int64_t first, int64_t last, int64_t columns, const float* base, const float* x,
                      Mask mask, float* out) {
+  if (!mask.drops && base != nullptr) {
+    for_vectors((last - first) * columns, [&](int64_t offset, auto io) HWY_ATTR {
+      const int64_t i = first * columns + offset;
+      io.store(io.load(x + i) + io.load(base + i), out + i);
+    });
+    return;
+  }
   for (int64_t row = first; row < last; ++row) {
     const uint64_t bits = mask.row_bits(row);
     const Words low = hn::Set(words, static_cast<uint32_t>(bits));
@@ -101,10 +108,18 @@ void rotate_rows(int64_t first, int64_t last, int64_t columns, Angles angles, co
 }
 
 void add_rows(int64_t first, int64_t last, int64_t columns, const float* x, float* sums) {
-  for (const float* row = x + first * columns; row < x + last * columns; row += columns) {
-    for_vectors(columns, [&](int64_t i, auto io)
-                             HWY_ATTR { io.store(io.load(sums + i) + io.load(row + i), sums + i); });
-  }
+  for_vectors(columns, [&](int64_t i, auto io) HWY_ATTR {
+    Floats sum = io.load(sums + i);
+    for (int64_t row = first; row < last; ++row) sum += io.load(x + row * columns + i);
+    io.store(sum, sums + i);
+  });
+}
+
+void scale_rows(int64_t first, int64_t last, int64_t columns, const float* factors, float* x) {
+  for_vectors((last - first) * columns, [&](int64_t offset, auto io) HWY_ATTR {
+    const int64_t i = first * columns + offset;
+    io.store(io.load(x + i) * io.load(factors + i), x + i);
+  });
 }
 
 void normalize_rows(int64_t first, int64_t last, LayerNorm norm, const float* bias, float* out) {
@@ -222,6 +237,7 @@ HWY_EXPORT(gate_rows);
 HWY_EXPORT(gate_rows_backward);
 HWY_EXPORT(rotate_rows);
 HWY_EXPORT(add_rows);
+HWY_EXPORT(scale_rows);
 HWY_EXPORT(normalize_rows);
 HWY_EXPORT(normalize_rows_backward);
 HWY_EXPORT(cross_entropy_rows);
@@ -286,6 +302,20 @@ void rotate(Extent extent, const Angles& angles, const float* x, float* out) {
 void add_column_sums(Extent extent, const float* x, float* sums) {
   sum_over_bands(extent, sums, [&](int64_t first, int64_t last, float* partial) {
     HWY_DYNAMIC_DISPATCH(add_rows)(first, last, extent.columns, x, partial);
+  });
+}
+
+void gelu_backward(Extent extent, const float* out_grad, float* slopes, float* bias_grad) {
+  const auto scale = [&](int64_t first, int64_t last) {
+    HWY_DYNAMIC_DISPATCH(scale_rows)(first, last, extent.columns, out_grad, slopes);
+  };
+  if (bias_grad == nullptr) {
+    for_bands(extent.rows, scale);
+    return;
+  }
+  sum_over_bands(extent, bias_grad, [&](int64_t first, int64_t last, float* partial) {
+    scale(first, last);
+    HWY_DYNAMIC_DISPATCH(add_rows)(first, last, extent.columns, slopes, partial);
   });
 }
 

@@ -20,6 +20,10 @@ void add_masked(Extent extent, const float* base, const float* x, const Mask& ma
 /// Replaces x with its GELU and, unless `slopes` is null, stores the derivative there.
 void gelu(Extent extent, float* x, float* slopes);
 
+/// Turns the slopes into the gradient from before GELU, and adds its column sums to `bias_grad` unless that
+/// is null.
+void gelu_backward(Extent extent, const float* out_grad, float* slopes, float* bias_grad);
+
 /// out = silu(gate) * x
 void gate(Extent extent, const float* gates, const float* x, float* out);
 void gate_backward(Extent extent, const float* gates, const float* x, const float* out_grad, float* gate_grad,

@@ -38,6 +38,15 @@ struct Whole {
 struct Part {
   int64_t count;
 
+#if HWY_TARGET == HWY_AVX3
+  HWY_INLINE Floats load(const float* from, float padding = 0) const {
+    const auto first = hn::FirstN(floats, count);
+    return hn::IfThenElse(first, hn::MaskedLoad(first, floats, from), all(padding));
+  }
+  HWY_INLINE void store(Floats values, float* to) const {
+    hn::BlendedStore(values, hn::FirstN(floats, count), floats, to);
+  }
+#else
   HWY_INLINE Floats load(const float* from, float padding = 0) const {
     std::array<float, lanes> buffer;
     buffer.fill(padding);
@@ -49,6 +58,7 @@ struct Part {
     Whole::store(values, buffer.data());
     std::memcpy(to, buffer.data(), count * sizeof(float));
   }
+#endif
 };
 
 /// Calls body(i, io) at the start i of each vector in [0, count), where io is a Whole or a Part.

@@ -19,19 +19,36 @@ constexpr int tile_rows = 6;
 constexpr int tile_vectors = HWY_TARGET == HWY_AVX3 || HWY_ARCH_ARM_A64 ? 4 : 2;
 constexpr int64_t tile_columns = tile_vectors * lanes;
 
-template <int Rows, int Vectors>
+// A narrow tile has more rows, to keep enough sums under way.
+constexpr int narrow_tile_rows = 8;
+constexpr int narrow_tile_vectors = tile_vectors / 2;
+
+/// With `Paired`, each entry of a and b holds two bf16 numbers that follow each other in the depth.
+template <bool Paired>
+HWY_INLINE Floats multiply_add(Floats a, Floats b, Floats sums) {
+#if HWY_TARGET == HWY_AVX3
+  // Highway has this instruction only in a further target, for which it would compile all the kernels again.
+  if constexpr (Paired) {
+    asm("vdpbf16ps %2, %1, %0" : "+v"(sums.raw) : "v"(a.raw), "v"(b.raw));
+    return sums;
+  }
+#endif
+  return hn::MulAdd(a, b, sums);
+}
+
+template <int Rows, int Vectors, bool Paired>
 HWY_INLINE void accumulate(Floats (&sums)[Rows * Vectors], int64_t depth, Matrix a, Matrix b) {
 #pragma GCC unroll 4
   for (; depth > 0; --depth, a.data += a.column_stride, b.data += b.row_stride) {
 #pragma GCC unroll 24
     for (int i = 0; i < Rows * Vectors; ++i) {
-      sums[i] = hn::MulAdd(all(a.data[i / Vectors * a.row_stride]), Whole::load(b.data + i % Vectors * lanes),
-                           sums[i]);
+      sums[i] = multiply_add<Paired>(all(a.data[i / Vectors * a.row_stride]),
+                                     Whole::load(b.data + i % Vectors * lanes), sums[i]);
     }
   }
 }
 
-template <int Rows, int Vectors>
+template <int Rows, int Vectors, bool Paired = false>
 HWY_NOINLINE void multiply_tile(const Product& p, int64_t row, int64_t column) {
   Floats sums[Rows * Vectors];
 #pragma GCC unroll 24
@@ -40,13 +57,16 @@ HWY_NOINLINE void multiply_tile(const Product& p, int64_t row, int64_t column) {
   // The strides of packed operands are spelled out, so that the compiler folds them into the loads.
   const Matrix a = p.a.from(row, 0);
   const float* b = p.b.data + column;
-  const bool is_packed = Rows == tile_rows && Vectors == tile_vectors && p.b.row_stride == tile_columns;
+  constexpr bool is_full = Rows == narrow_tile_rows || (Rows == tile_rows && Vectors == tile_vectors);
+  const bool is_packed = is_full && p.b.row_stride == tile_columns;
   if (is_packed && a.column_stride == 1) {
-    accumulate<Rows, Vectors>(sums, p.depth, {a.data, a.row_stride, 1}, {b, tile_columns});
+    accumulate<Rows, Vectors, Paired>(sums, p.depth, {a.data, a.row_stride, 1}, {b, tile_columns});
   } else if (is_packed && a.row_stride == 1 && a.column_stride == tile_rows) {
-    accumulate<Rows, Vectors>(sums, p.depth, {a.data, 1, tile_rows}, {b, tile_columns});
+    accumulate<Rows, Vectors, Paired>(sums, p.depth, {a.data, 1, tile_rows}, {b, tile_columns});
+  } else if (is_packed && a.row_stride == 1) {
+    accumulate<Rows, Vectors, Paired>(sums, p.depth, {a.data, 1, a.column_stride}, {b, tile_columns});
   } else {
-    accumulate<Rows, Vectors>(sums, p.depth, a, {b, p.b.row_stride});
+    accumulate<Rows, Vectors, Paired>(sums, p.depth, a, {b, p.b.row_stride});
   }
 
   const Matrix start = p.start.from(row, column);
@@ -60,53 +80,78 @@ HWY_NOINLINE void multiply_tile(const Product& p, int64_t row, int64_t column) {
 }
 
 // Picks the instance for a tile of rows x vectors.
-template <int Rows = tile_rows, int Vectors = tile_vectors>
+template <bool Paired = false, int Rows = tile_rows, int Vectors = tile_vectors>
 HWY_INLINE void multiply_any_tile(int64_t rows, int64_t vectors, const Product& p, int64_t row,
                                   int64_t column) {
   if constexpr (Vectors > 1) {
-    if (vectors < Vectors) return multiply_any_tile<Rows, Vectors - 1>(rows, vectors, p, row, column);
+    if (vectors < Vectors) return multiply_any_tile<Paired, Rows, Vectors - 1>(rows, vectors, p, row, column);
   }
   if constexpr (Rows > 1) {
-    if (rows < Rows) return multiply_any_tile<Rows - 1, Vectors>(rows, vectors, p, row, column);
+    if (rows < Rows) return multiply_any_tile<Paired, Rows - 1, Vectors>(rows, vectors, p, row, column);
   }
-  multiply_tile<Rows, Vectors>(p, row, column);
+  multiply_tile<Rows, Vectors, Paired>(p, row, column);
 }
 
 /// For a product whose b has consecutive columns, a whole number of vectors of them.
 HWY_INLINE void multiply(const Product& p) {
   for (int64_t column = 0; column < p.columns; column += tile_columns) {
-    for (int64_t row = 0; row < p.rows;) {
+    const int64_t vectors = (p.columns - column) / lanes;
+    int64_t row = 0;
+    for (; vectors <= narrow_tile_vectors && row + narrow_tile_rows <= p.rows; row += narrow_tile_rows) {
+      if (vectors == 1) {
+        multiply_tile<narrow_tile_rows, 1>(p, row, column);
+      } else {
+        multiply_tile<narrow_tile_rows, narrow_tile_vectors>(p, row, column);
+      }
+    }
+    while (row < p.rows) {
       // The last two tiles share what is left, since a tile of one or two rows is slow.
       const int64_t left = p.rows - row;
       const int64_t rows = left <= tile_rows ? left : std::min<int64_t>(tile_rows, (left + 1) / 2);
-      multiply_any_tile(rows, (p.columns - column) / lanes, p, row, column);
+      multiply_any_tile(rows, vectors, p, row, column);
       row += rows;
     }
   }
 }
 
-// Four by four at a time, in the compiler's own vectors, which every instruction set has.
+#if HWY_TARGET != HWY_SCALAR
+// Four floats from each of the places that are `stride` apart.
+template <class Tag>
+HWY_INLINE hn::Vec<Tag> load_fours(Tag tag, const float* from, int64_t stride) {
+  if constexpr (hn::MaxLanes(Tag()) == 4) {
+    return hn::LoadU(tag, from);
+  } else {
+    const hn::Half<Tag> half;
+    const int64_t upper = static_cast<int64_t>(hn::MaxLanes(half)) / 4 * stride;
+    return hn::Combine(tag, load_fours(half, from + upper, stride), load_fours(half, from, stride));
+  }
+}
+
+// Four rows of one vector. Shuffles are cheapest within four lanes, so the loads do the rest.
+HWY_INLINE void copy_four_transposed(const Matrix& from, const Target& to) {
+  Floats in[4];
+  for (int64_t k = 0; k < 4; ++k)
+    in[k] = load_fours(floats, from.data + k * from.column_stride, 4 * from.column_stride);
+  const Floats low[2] = {hn::InterleaveLower(floats, in[0], in[2]),
+                         hn::InterleaveLower(floats, in[1], in[3])};
+  const Floats high[2] = {hn::InterleaveUpper(floats, in[0], in[2]),
+                          hn::InterleaveUpper(floats, in[1], in[3])};
+  Whole::store(hn::InterleaveLower(floats, low[0], low[1]), to.from(0, 0).data);
+  Whole::store(hn::InterleaveUpper(floats, low[0], low[1]), to.from(1, 0).data);
+  Whole::store(hn::InterleaveLower(floats, high[0], high[1]), to.from(2, 0).data);
+  Whole::store(hn::InterleaveUpper(floats, high[0], high[1]), to.from(3, 0).data);
+}
+#endif
+
 HWY_INLINE void copy_transposed(int64_t rows, int64_t columns, const Matrix& from, const Target& to) {
-  using Four = float __attribute__((vector_size(16), aligned(4), may_alias));
-  for (int64_t j = 0; j < columns; j += 4) {
+  for (int64_t j = 0; j < columns; j += lanes) {
     int64_t i = 0;
-    for (; i + 4 <= rows && j + 4 <= columns; i += 4) {
-      Four in[4];
-      for (int64_t k = 0; k < 4; ++k)
-        in[k] = *reinterpret_cast<const Four*>(from.data + i + (j + k) * from.column_stride);
-      const Four pairs[4] = {__builtin_shufflevector(in[0], in[1], 0, 4, 1, 5),
-                             __builtin_shufflevector(in[2], in[3], 0, 4, 1, 5),
-                             __builtin_shufflevector(in[0], in[1], 2, 6, 3, 7),
-                             __builtin_shufflevector(in[2], in[3], 2, 6, 3, 7)};
-      for (int64_t k = 0; k < 4; k += 2) {
-        *reinterpret_cast<Four*>(to.from(i + k, j).data) =
-            __builtin_shufflevector(pairs[k], pairs[k + 1], 0, 1, 4, 5);
-        *reinterpret_cast<Four*>(to.from(i + k + 1, j).data) =
-            __builtin_shufflevector(pairs[k], pairs[k + 1], 2, 3, 6, 7);
-      }
-    }
+#if HWY_TARGET != HWY_SCALAR
+    for (; i + 4 <= rows && j + lanes <= columns; i += 4)
+      copy_four_transposed(from.from(i, j), to.from(i, j));
+#endif
     for (; i < rows; ++i) {
-      for (int64_t k = j; k < std::min(j + 4, columns); ++k) *to.from(i, k).data = *from.from(i, k).data;
+      for (int64_t k = j; k < std::min(j + lanes, columns); ++k) *to.from(i, k).data = *from.from(i, k).data;
     }
   }
 }
@@ -115,6 +160,7 @@ HWY_INLINE void copy_transposed(int64_t rows, int64_t columns, const Matrix& fro
 HWY_INLINE void copy_padded(int64_t rows, int64_t columns, const Matrix& from, const Target& to,
                             int64_t width) {
   if (from.column_stride != 1) copy_transposed(rows, columns, from, to);
+  if (from.column_stride != 1 && width <= columns) return;
   for (int64_t i = 0; i < rows; ++i) {
     float* row = to.from(i, 0).data;
     if (from.column_stride == 1) {
