@@ -8,7 +8,9 @@
 namespace skerry {
 
 Collectives::Collectives(const World& world, TransportSettings settings)
-    : world_(&world), transport_(std::make_unique<Transport>(settings.exact, settings.device_aware)) {}
+    : world_(&world),
+      is_exact_(settings.exact),
+      transport_(std::make_unique<Transport>(settings.exact, settings.device_aware)) {}
 
 Collectives::~Collectives() = default;
 

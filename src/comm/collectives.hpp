@@ -26,6 +26,8 @@ class Collectives {
 
   const World& world() const { return *world_; }
 
+  bool is_exact() const { return is_exact_; }
+
   /// out = (the sum of all `terms` parts, of which this rank has `parts`) / divisor
   void sum(const std::vector<Tensor>& parts, int terms, int divisor, const Tensor& out);
 
@@ -50,6 +52,7 @@ class Collectives {
   const Communicator& checked_communicator() const;
 
   const World* world_;
+  bool is_exact_;
   std::unique_ptr<Transport> transport_;
 };
 

@@ -61,20 +61,25 @@ Tensor sum_over_blocks(Collectives& collectives, const Placement& placement,
   const int64_t usual_values = int64_t{1} << (device.is_cpu() ? 20U : 23U);
   const int64_t width = std::max<int64_t>(block_values.value_or(usual_values) / placement.nodes(), 1);
 
-  // The blocks do not depend on the rank count, and rank 0 adds them in order. A lone rank can leave them on
-  // its device.
+  // With exact sums, rank 0 adds the blocks in their order, which does not depend on the rank count.
+  // Otherwise each rank adds its own first, so that rank 0 gets one result from each and not one for every
+  // block.
+  const bool adds_in_order = collectives.is_exact() && world.size() > 1;
   Tensor total;
+  const auto add = [&](const Tensor& term) {
+    if (!total.defined()) total = at::zeros_like(term);
+    total.add_(term);
+  };
+  const auto add_on_root = [&](const Tensor& own) {
+    if (!total.defined()) total = at::zeros(own.sizes(), at::kDouble);
+    for (const Tensor& block : collectives.gather_on_root(own).unbind()) total.add_(block.view_as(total));
+  };
   for (int64_t start = 0; start < own_params.front().numel(); start += width * world.size()) {
     const Tensor own =
         measure(deal_block(collectives, placement, own_params, start, width).index_select(0, rows));
-    if (!total.defined())
-      total = at::zeros(own.sizes(), own.options().device(world.size() == 1 ? device : at::kCPU));
-    if (world.size() == 1) {
-      total.add_(own);
-      continue;
-    }
-    for (const Tensor& block : collectives.gather_on_root(own).unbind()) total.add_(block.view_as(total));
+    adds_in_order ? add_on_root(own) : add(own);
   }
+  if (!adds_in_order && world.size() > 1) add_on_root(std::exchange(total, {}));
   return total.cpu();
 }
 

@@ -205,26 +205,27 @@ TEST(World, ARankThatFailsIsHeardInEveryTensorCollective) {
   }
 }
 
-TEST(Correlation, MatchesCorrcoefWithTheSameBitsOnAnyRankCount) {
+TEST(Correlation, MatchesCorrcoefAndWithExactSumsHasTheSameBitsOnAnyRankCount) {
   at::manual_seed(0);
   const Tensor models = at::randn({1003}) + 0.01 * at::randn({5, 1003}) + 0.5;
   const Tensor wide = models.to(at::kDouble);
   std::vector<double> first;
-  on_each_rank_count([&](const World& world) {
+  const auto check = [&](const World& world, bool exact) {
     const Placement placement(5, world.size());
     const Tensor own =
         models.narrow(0, placement.first_node(world.rank()), placement.node_count(world.rank()));
-    Collectives collectives(world, {});
+    Collectives collectives(world, {exact});
     const Correlation found =
         correlate(collectives, placement, own.unbind(), {0, 1, 2, 3, 4}, /*block_values=*/500);
     if (!world.is_root()) return;
     if (first.empty()) first = found.matrix;
-    EXPECT_EQ(found.matrix, first);
+    EXPECT_TRUE(!exact || found.matrix == first);
     EXPECT_TRUE(at::allclose(at::tensor(found.matrix).view({5, 5}), at::corrcoef(wide), 0, 1e-13));
     EXPECT_TRUE(
         at::allclose(at::tensor(found.drift), at::linalg_vector_norm(wide - wide.mean(0), 2, 1), 1e-12, 0));
     EXPECT_NEAR(found.mean, (at::corrcoef(wide).sum().item<double>() - 5) / 20, 1e-13);
-  });
+  };
+  for (const bool exact : {false, true}) on_each_rank_count([&](const World& world) { check(world, exact); });
 }
 
 }  // namespace
