@@ -118,13 +118,21 @@ std::vector<Option> options_with_any_choice(const std::function<void(Options&)>&
   return all;
 }
 
+// The catalogue takes as long as many steps of a small model, and changes only when a plug-in adds to it.
 std::vector<std::string> known_keys() {
-  std::vector<std::string> keys;
+  static std::vector<std::string> keys;
+  static size_t components_then = 0;
+  const size_t components = models().entries().size() + data_sources().entries().size() +
+                            optimizers().entries().size() + stages().entries().size() +
+                            codecs().entries().size() + merge_rules().entries().size();
+  if (components == components_then) return keys;
+  keys.clear();
   for (const Component& component : catalogue()) {
     // Their options stand under the stages that take them.
     if (component.kind == "codec" || component.kind == "merge rule") continue;
     for (const Option& option : component.options) keys.push_back(option.key);
   }
+  components_then = components;
   return keys;
 }
 
