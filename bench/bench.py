@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from statistics import median
 
+import answers
 import federated
 import numpy as np
 import one_gpu
@@ -145,6 +146,11 @@ def scheduling(skerry: Skerry, repeats: int) -> None:
 
 
 OTHERS: dict[str, Callable[[Skerry, int], None]] = {
+    "team": answers.team,
+    "packed-sweep": answers.packed_sweep,
+    "retimed-sweep": answers.retimed_sweep,
+    "search": answers.search,
+    "rank-zero": scale.rank_zero,
     "start-up": start_up,
     "many-nodes": many_nodes,
     "large-sync": large_sync,

@@ -84,9 +84,7 @@ class Skerry:
             np.save(path, np.random.default_rng(0).integers(vocab, size=1_000_000, dtype=np.uint16))
         return path
 
-    def train(
-        self, workload: Workload, changes: dict[str, object] | None = None, ranks: int = RANKS
-    ) -> Training:
+    def options(self, workload: Workload, changes: dict[str, object] | None = None) -> dict[str, object]:
         options: dict[str, object] = {
             "run.out": self.scratch / "run",
             "run.device": self.device,
@@ -107,8 +105,15 @@ class Skerry:
         periods = {"diloco": {"diloco.every": DILOCO_EVERY}, "fedavg": {"fedavg.island-size": 2}}
         options |= periods.get(workload.strategy, {})
         options |= changes or {}
-        words = [f"--{key}={value}" for key, value in options.items() if value is not None]
-        job = launch([*mpirun(ranks), "skerry", "train", "--overwrite", *words])
+        return {key: value for key, value in options.items() if value is not None}
+
+    def train(
+        self, workload: Workload, changes: dict[str, object] | None = None, ranks: int = RANKS
+    ) -> Training:
+        options = self.options(workload, changes)
+        words = [f"--{key}={value}" for key, value in options.items()]
+        binding = [] if options["run.threads"] == 1 else ["--bind-to", "none"]
+        job = launch([*mpirun(ranks), *binding, "skerry", "train", "--overwrite", *words])
         with h5py.File(self.scratch / "run/metrics.h5") as metrics:
             seconds = np.diff(metrics["time/wall"][:], prepend=0)
             return Training(job, workload.untimed_steps, seconds, metrics.attrs["parameters"])

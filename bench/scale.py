@@ -91,3 +91,19 @@ def large_study(skerry: Skerry, repeats: int) -> None:
         launch(["skerry", "sweep", str(study), "--list", "--only", "5"]).seconds for _ in range(repeats)
     )
     row("Launch to exit of `sweep --list --only 5` on 100,000 runs", f"{seconds:.2f} s")
+
+
+def rank_zero(skerry: Skerry, repeats: int) -> None:
+    """What rank 0 spends on recording, which a model that does nothing bounds, and on writing its state."""
+    many = replace(SMALL, nodes=512, batch=1, context=8, steps=300)
+    recording = median(skerry.train(many, IDLE, ranks=1).mean_step / many.nodes for _ in range(repeats))
+    row("All but the model, for each step of each of 512 nodes", f"{1e6 * recording:.0f} µs")
+    large = replace(SMALL, nodes=1, batch=1, context=8, steps=12)
+    model: dict[str, object] = {"model.preset": "gpt2-sbase"}
+    rates = []
+    for _ in range(repeats):
+        never, always = (
+            skerry.train(large, model | {"checkpoint.every": every}, ranks=1) for every in (99, 1)
+        )
+        rates.append(20 * int(always.parameters) / (always.mean_step - never.mean_step))
+    row("Writing a checkpoint of a node and the master", f"{median(rates) / 1e6:,.0f} MB/s")

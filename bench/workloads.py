@@ -3,7 +3,12 @@
 from dataclasses import dataclass
 
 # Layers, heads and width.
-PRESETS = {"gpt2-small": (4, 4, 128), "gpt2-sbase": (8, 8, 512), "gpt2-base": (12, 12, 768)}
+PRESETS = {
+    "tiny": (2, 4, 64),
+    "gpt2-small": (4, 4, 128),
+    "gpt2-sbase": (8, 8, 512),
+    "gpt2-base": (12, 12, 768),
+}
 # The shape of SmolLM2-135M, as Skerry's options and as transformers' config.
 SMOLLM2 = "smollm2"
 SMOLLM2_SHAPE = [
@@ -32,9 +37,13 @@ class Workload:
 
     @property
     def model_options(self) -> dict[str, object]:
-        shape: dict[str, object] = {"model.preset": self.preset}
+        shape: dict[str, object]
         if self.preset == SMOLLM2:
             shape = {"model.kind": "llama"} | {option: value for option, _, value in SMOLLM2_SHAPE}
+        else:
+            shape = dict(
+                zip(("model.layers", "model.heads", "model.width"), PRESETS[self.preset], strict=True)
+            )
         return shape | {"model.vocab": self.vocab}
 
     @property
@@ -53,6 +62,7 @@ WORKLOADS = {
 }
 
 SIZES = {
+    "0.1M": Workload("local", nodes=1, batch=8, context=32, dropout=0, steps=600, preset="tiny"),
     "0.8M": Workload("local", nodes=1, batch=12, context=64, dropout=0, steps=42),
     "25M": Workload("local", nodes=1, batch=4, context=256, dropout=0, steps=5, preset="gpt2-sbase"),
     "124M": Workload(
