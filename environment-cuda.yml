@@ -29,6 +29,7 @@ dependencies:
   - h5py=3.16.0
   - h5netcdf=1.8.1
   - pandas=3.0.6
+  - scipy=1.18.1
   - xarray=2026.9.0
   - matplotlib-base=3.11.2
   - safetensors=0.8.0
