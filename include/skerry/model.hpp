@@ -61,6 +61,9 @@ class ModelSetup {
   /// `block` is the repeated layer that it belongs to, or Slot::no_block.
   virtual Weight weight(std::string name, std::vector<int64_t> shape, Init init, int block) = 0;
 
+  /// Has the optimizer train a declared weight at other settings than the user's.
+  virtual void scale(Weight weight, const Scaling& scaling) = 0;
+
   /// State that the model changes by itself, such as BatchNorm's, held as float32 or int64. Nodes average it
   /// whenever they communicate, and no optimizer sees it.
   virtual Weight buffer(std::string name, const Tensor& initial) = 0;

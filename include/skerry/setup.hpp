@@ -63,6 +63,8 @@ struct Access {
   bool writes_grads = false;
   bool writes_params = false;
   bool syncs = true;  ///< false promises that it makes no collective call
+  bool follows_scaling =
+      false;  ///< if it updates the weights as an optimizer does: it applies each Slot's Scaling
 };
 
 /// The bytes that a stage's step() takes for a while, beyond its state.

@@ -75,9 +75,13 @@ class Tiles {
   /// flat += factor * values, where `values` are in the tiled order.
   void add_to(const Tensor& flat, const Tensor& values, double factor) const;
 
+  /// The same for a step of an optimizer, which each weight takes at its Scaling.
+  void add_step_to(const Tensor& flat, const Tensor& values, double factor) const;
+
  private:
-  void for_each_weight(const Tensor& flat, const Tensor& tiled,
-                       const std::function<void(const Tensor& weight, const Tensor& tiles)>& action) const;
+  void for_each_weight(
+      const Tensor& flat, const Tensor& tiled,
+      const std::function<void(const Tensor& weight, const Tensor& tiles, const Slot&)>& action) const;
 
   std::vector<Kind> kinds_;
 };

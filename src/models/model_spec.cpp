@@ -84,6 +84,12 @@ Weight ModelSpec::weight(std::string name, std::vector<int64_t> shape, Init init
                   {}});
 }
 
+void ModelSpec::scale(Weight weight, const Scaling& scaling) {
+  if (weight.kind != Weight::Kind::weight || weight.slot < 0)
+    throw RunError("the model scales something that it has not declared as a weight");
+  layouts_.params.scale(weight.slot, scaling);
+}
+
 Weight ModelSpec::buffer(std::string name, const Tensor& initial) {
   const bool is_real = initial.is_floating_point();
   Layout& layout = is_real ? layouts_.statistics : layouts_.counters;

@@ -63,6 +63,7 @@ class ModelSpec final : private ModelSetup {
   const Key& key() const override { return key_; }
   SavedModel& saved() override { return saved_; }
   Weight weight(std::string name, std::vector<int64_t> shape, Init init, int block) override;
+  void scale(Weight weight, const Scaling& scaling) override;
   Weight buffer(std::string name, const Tensor& initial) override;
   void constant(std::string name, const Tensor& value) override;
   void tie(std::string name, const std::string& first_name, bool is_saved) override;

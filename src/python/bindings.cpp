@@ -181,6 +181,13 @@ void bind_setup(py::module_& module) {
                              .is_between_groups = is_between_groups,
                              .targets = targets_of(targets)});
            })
+      .def("scaling",
+           [](const Setup& setup) {
+             std::map<std::string, std::array<double, 3>> factors;
+             for (const Slot& slot : setup.layout().slots())
+               factors[slot.name] = {slot.scaling.step, slot.scaling.gradient, slot.scaling.eps};
+             return factors;
+           })
       .def("slots", [](const Setup& setup) { return python_slots(setup.layout()); });
 }
 

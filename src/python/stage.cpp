@@ -92,6 +92,12 @@ class PythonOptimizer final : public Optimizer {
     });
   }
 
+  bool follows_scaling() const override {
+    return in_python(ExitCode::bad_input, [&] {
+      return py::getattr(*optimizer_, "follows_scaling", py::bool_(false)).cast<bool>();
+    });
+  }
+
  private:
   Held optimizer_;
 };

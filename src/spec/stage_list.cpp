@@ -221,6 +221,7 @@ StrategySpec rehearse(const std::vector<std::string>& names, StageContext& conte
     require_sync_after_update(strategy);
   }
   require_sound_stages(strategy.stages);
+  if (context.layout->is_scaled()) require_scaled_updates(strategy.stages);
   strategy.warnings = stage_warnings(strategy.stages, context.first_step, context.steps);
   strategy.warnings.insert(strategy.warnings.end(), context.warnings.begin(), context.warnings.end());
   return strategy;

@@ -35,6 +35,15 @@ Tensor declare_node_state(const std::string& name, const Tensor& initial, bool i
   return tensor;
 }
 
+std::unique_ptr<Optimizer> build_optimizer(const std::string& kind, Setup& setup) {
+  std::unique_ptr<Optimizer> optimizer = optimizers().at(kind)(setup);
+  if (setup.layout().is_scaled() && !optimizer->follows_scaling())
+    throw InputError("the model scales the rates of its weights, and the optimizer ", kind,
+                     " would ignore that; choose a built-in one, or have it apply each weight's Scaling and "
+                     "set follows_scaling");
+  return optimizer;
+}
+
 class StageSetup final : public Setup {
  public:
   StageSetup(const std::string& stage, Section options, StageContext& context, NodeState& state)
@@ -209,7 +218,8 @@ class StageSetup final : public Setup {
                                                    "the outer optimizer, whose options go in this section");
     inner.prefix_ += kind + ".";
     inner.owner_scope_ = owner_scope_.value_or(scope);
-    return optimizers().at(kind)(inner);
+    if (layout_->is_scaled() && !optimizers().contains(stage_)) inner.layout_ = &outer_layout();
+    return build_optimizer(kind, inner);
   }
 
   std::unique_ptr<Setup> part(const std::string& name, const Layout& layout,
@@ -230,6 +240,16 @@ class StageSetup final : public Setup {
   }
 
  private:
+  // An outer gradient is a sum of the nodes' steps, so it has the scale of those.
+  const Layout& outer_layout() {
+    const auto layout = shared<Layout>("outer-layout", *layout_);
+    for (size_t i = 0; i < layout_->slots().size(); ++i) {
+      const double step = layout_->slots()[i].scaling.step;
+      layout->scale(i, {.step = step, .gradient = step, .eps = step});
+    }
+    return *layout;
+  }
+
   Series declare(const std::string& name, SeriesType type, const std::string& description, int64_t entries) {
     const bool is_per_node = owner_scope_ != Scope::master;
     return {declare_series(context_->series,
@@ -402,9 +422,9 @@ class StageWithSync final : public Stage {
 
 std::unique_ptr<Optimizer> make_optimizer(const std::string& name, StageContext& context, NodeState& state) {
   StageSetup setup(name, context.options.sibling("optim"), context, state);
-  setup.access({.reads_grads = true, .writes_params = true, .syncs = false});
+  setup.access({.reads_grads = true, .writes_params = true, .syncs = false, .follows_scaling = true});
   state.optimizer.emplace();
-  return optimizers().at(name)(setup);
+  return build_optimizer(name, setup);
 }
 
 std::unique_ptr<Stage> make_stage(const std::string& name, StageContext& context, NodeState& state) {

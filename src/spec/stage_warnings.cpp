@@ -38,6 +38,16 @@ void require_sound_stages(const std::vector<StageSpec>& stages) {
   }
 }
 
+void require_scaled_updates(const std::vector<StageSpec>& stages) {
+  const auto follows = [](const StageSpec& stage) { return stage.access && stage.access->follows_scaling; };
+  const bool has_optimizer = std::ranges::any_of(stages, follows);
+  for (const StageSpec& stage : stages) {
+    if (follows(stage) || !(has_optimizer ? stage.updates() : may_learn(stage))) continue;
+    throw InputError("the model scales the rates of its weights, and the stage ", stage.name,
+                     " updates them by a rule that would ignore that; set model.parametrisation to standard");
+  }
+}
+
 std::vector<std::string> stage_warnings(const std::vector<StageSpec>& stages, int64_t first_step,
                                         int64_t steps) {
   std::vector<std::string> warnings;

@@ -15,7 +15,7 @@ from skerry.plugin.node import Collective, Group, Node, Received
 from skerry.plugin.options import Options
 from skerry.plugin.registry import codec, merge_rule, optimizer, server, stage
 from skerry.plugin.series import ModelSeries, Series, model_series
-from skerry.plugin.setup import Compressor, Message, Optimizer, OuterRate, Part, Sender, Setup, Slot
+from skerry.plugin.setup import Compressor, Message, Optimizer, OuterRate, Part, Scaling, Sender, Setup, Slot
 
 __all__ = [
     "Arrival",
@@ -33,6 +33,7 @@ __all__ = [
     "OuterRate",
     "Part",
     "Received",
+    "Scaling",
     "Sender",
     "Series",
     "Setup",

@@ -21,6 +21,14 @@ Made = TypeVar("Made")
 Default = bool | int | float | str
 
 
+class Scaling(NamedTuple):
+    """The factors by which a weight's training differs from that in the base model of its parametrisation."""
+
+    step: float  # on the entries of an update
+    gradient: float  # on the entries of the gradient, which the model's arithmetic brings about
+    eps: float  # on what an optimizer adds to its denominator
+
+
 class Slot(NamedTuple):
     """Where one weight lies in a flat tensor."""
 
@@ -121,6 +129,7 @@ class Setup(Options):
         self.clients: int = setup.clients()  # the nodes, unless clients are sampled for them
         self.initial_params: Tensor = setup.initial_params()
         self.layout = [Slot(*slot) for slot in setup.slots()]
+        self.scaling = {name: Scaling(*factors) for name, factors in setup.scaling().items()}
         self.state_start: int = (
             setup.state_start()
         )  # 0, or the step of a branch that started the state afresh

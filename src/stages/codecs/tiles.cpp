@@ -19,8 +19,12 @@ Tiles::Tiles(const Layout& layout, int64_t largest_side) {
     const int64_t height = side_for(rows);
     const int64_t width = side_for(slot.size / rows);
     Kind& kind = by_shape.try_emplace({height, width}, Kind{height, width}).first->second;
-    kind.slots.push_back(
-        {slot.name, {rows / height, height, slot.size / rows / width, width}, slot.offset, slot.size});
+    kind.slots.push_back({slot.name,
+                          {rows / height, height, slot.size / rows / width, width},
+                          slot.offset,
+                          slot.size,
+                          slot.block,
+                          slot.scaling});
     kind.size += slot.size;
   }
   for (auto& [shape, kind] : by_shape) kinds_.push_back(std::move(kind));
@@ -36,23 +40,32 @@ std::vector<TopK::Chunks> Tiles::chunks() const {
 
 Tensor Tiles::cut(const Tensor& flat) const {
   Tensor tiled = at::empty_like(flat);
-  for_each_weight(flat, tiled, [](const Tensor& weight, const Tensor& tiles) { tiles.copy_(weight); });
+  for_each_weight(flat, tiled, [](const Tensor& weight, const Tensor& tiles, const Slot& /*slot*/) {
+    tiles.copy_(weight);
+  });
   return tiled;
 }
 
 void Tiles::add_to(const Tensor& flat, const Tensor& values, double factor) const {
-  for_each_weight(flat, values,
-                  [&](const Tensor& weight, const Tensor& tiles) { weight.add_(tiles, factor); });
+  for_each_weight(flat, values, [&](const Tensor& weight, const Tensor& tiles, const Slot& /*slot*/) {
+    weight.add_(tiles, factor);
+  });
+}
+
+void Tiles::add_step_to(const Tensor& flat, const Tensor& values, double factor) const {
+  for_each_weight(flat, values, [&](const Tensor& weight, const Tensor& tiles, const Slot& slot) {
+    weight.add_(tiles, factor * slot.scaling.step);
+  });
 }
 
 void Tiles::for_each_weight(
     const Tensor& flat, const Tensor& tiled,
-    const std::function<void(const Tensor& weight, const Tensor& tiles)>& action) const {
+    const std::function<void(const Tensor& weight, const Tensor& tiles, const Slot&)>& action) const {
   int64_t start = 0;
   for (const Kind& kind : kinds_) {
     for (const Slot& slot : kind.slots) {
       const Tensor weight = slot.view(flat).transpose(1, 2);
-      action(weight, tiled.narrow(0, start, slot.size).view(weight.sizes()));
+      action(weight, tiled.narrow(0, start, slot.size).view(weight.sizes()), slot);
       start += slot.size;
     }
   }

@@ -56,7 +56,7 @@ class DeMo final : public Stage {
         unsent_(setup.state("unsent")) {
     setup.options().used_only_if({"decay"}, {top_k_.kept() < setup.layout().size(),
                                              setup.options().key("top-k"), "is below the size of a tile"});
-    setup.access({.reads_grads = true, .writes_params = true});
+    setup.access({.reads_grads = true, .writes_params = true, .follows_scaling = true});
     setup.uses_codec();
     setup.scratch(scratch_of_merge(top_k_, setup.layout().size()));
     setup.forecast({.billing = billing_, .is_proportional = false});
@@ -73,7 +73,7 @@ class DeMo final : public Stage {
       dct_.inverse(tiles_, merged);
       merged.sign_();
     });
-    tiles_.add_to(node.params(), signs, -node.lr());
+    tiles_.add_step_to(node.params(), signs, -node.lr());
   }
 
  private:

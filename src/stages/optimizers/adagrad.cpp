@@ -13,8 +13,13 @@ class Adagrad final : public Optimizer {
 
   void step(const Tensor& params, const Tensor& raw_grads, double lr) override {
     const Tensor grads = decay_.added_to(raw_grads, params);
-    params.addcdiv_(grads, squares_.addcmul_(grads, grads).sqrt().add_(eps_), -lr);
+    const Tensor roots = squares_.addcmul_(grads, grads).sqrt();
+    for (const WeightDecay::Span& span : decay_.scaled_spans())
+      span.of(params).addcdiv_(span.of(grads), span.of(roots).add_(eps_ * span.scaling.eps),
+                               -lr * span.scaling.step);
   }
+
+  bool follows_scaling() const override { return true; }
 
  private:
   double eps_;

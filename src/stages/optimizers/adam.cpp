@@ -1,5 +1,6 @@
 #include <cmath>
 #include <map>
+#include <tuple>
 
 #include "skerry/optimizer.hpp"
 
@@ -36,9 +37,11 @@ class Adam final : public Optimizer {
     struct Lists {
       std::vector<Tensor> params, grads, first, second, steps;
     };
-    std::map<double, Lists> by_decay;
+    std::map<std::tuple<double, double, double>, Lists> by_settings;
     const auto add = [&](const WeightDecay::Span& span, const Tensor& steps) {
-      Lists& lists = by_decay[span.rate];
+      // The kernel multiplies a decoupled decay by the scaled rate, which this undoes.
+      const double decay = Kind == Form::coupled ? span.coupled_rate() : span.rate / span.scaling.step;
+      Lists& lists = by_settings[{decay, lr * span.scaling.step, eps_ * span.scaling.eps}];
       lists.params.push_back(span.of(params));
       lists.grads.push_back(span.of(grads));
       lists.first.push_back(span.of(first_));
@@ -52,26 +55,29 @@ class Adam final : public Optimizer {
       auto span = decay_.spans().begin();
       for (const Slot& slot : layout_->slots()) {
         while (slot.offset + slot.size > span->offset + span->size) ++span;
-        add({slot.offset, slot.size, span->rate},
+        add({slot.offset, slot.size, span->rate, span->scaling},
             missed_.contains(slot.name) ? (steps_ - missed_.at(slot.name)).clamp_min_(1) : steps_);
       }
     }
     if (mixes) decay_.shrink(params, lr);
-    for (const auto& [decay, lists] : by_decay) {
+    for (const auto& [settings, lists] : by_settings) {
+      const auto [decay, rate, eps] = settings;
       using Kernel =
           std::conditional_t<Kind == Form::coupled, at::_ops::_fused_adam_, at::_ops::_fused_adamw_>;
-      Kernel::call(lists.params, lists.grads, lists.first, lists.second, {}, lists.steps, lr * omega_, beta1_,
-                   beta2_, mixes ? 0 : decay, eps_, /*amsgrad=*/false, /*maximize=*/false, {}, {});
+      Kernel::call(lists.params, lists.grads, lists.first, lists.second, {}, lists.steps, rate * omega_,
+                   beta1_, beta2_, mixes ? 0 : decay, eps, /*amsgrad=*/false, /*maximize=*/false, {}, {});
       for (size_t i = 0; mixes && i < lists.params.size(); ++i) {
         // In fp32, 1 - beta2^steps would lose half of its digits.
         const Tensor correction = -at::expm1(lists.steps[i] * std::log(beta2_));
-        lists.params[i].addcdiv_(lists.grads[i], (lists.second[i] / correction).sqrt_().add_(eps_),
-                                 lr * (omega_ - 1));
+        lists.params[i].addcdiv_(lists.grads[i], (lists.second[i] / correction).sqrt_().add_(eps),
+                                 rate * (omega_ - 1));
       }
     }
   }
 
   void set_missed_steps(const std::map<std::string, int64_t>& by_name) override { missed_ = by_name; }
+
+  bool follows_scaling() const override { return true; }
 
  private:
   double beta1_;

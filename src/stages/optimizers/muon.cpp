@@ -64,7 +64,9 @@ class Muon final : public Optimizer {
       average.lerp_(grad, 1 - momentum_);
       const auto rows = static_cast<double>(slot.shape[0]);
       const auto columns = static_cast<double>(slot.shape[1]);
-      const double scale = matches_adamw_ ? 0.2 * std::sqrt(std::max(rows, columns))
+      // An orthogonal step changes a layer's outputs equally at any width, so it needs no Scaling. The factor
+      // that matches AdamW grows with the root of the width, and is taken back to that of the base model.
+      const double scale = matches_adamw_ ? 0.2 * std::sqrt(std::max(rows, columns) * slot.scaling.step)
                                           : std::sqrt(std::max(1.0, rows / columns));
       slot.view(params)
           .mul_(1 - lr * decay_)
@@ -79,6 +81,8 @@ class Muon final : public Optimizer {
   void set_missed_steps(const std::map<std::string, int64_t>& by_name) override {
     adamw_->set_missed_steps(by_name);
   }
+
+  bool follows_scaling() const override { return true; }
 
  private:
   double momentum_;

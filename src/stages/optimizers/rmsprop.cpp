@@ -16,13 +16,19 @@ class RmsProp final : public Optimizer {
 
   void step(const Tensor& params, const Tensor& raw_grads, double lr) override {
     const Tensor grads = decay_.added_to(raw_grads, params);
-    const Tensor denominator = squares_.mul_(alpha_).addcmul_(grads, grads, 1 - alpha_).sqrt().add_(eps_);
-    if (momentum_ == 0) {
-      params.addcdiv_(grads, denominator, -lr);
-    } else {
-      params.sub_(velocity_.mul_(momentum_).addcdiv_(grads, denominator), lr);
+    const Tensor roots = squares_.mul_(alpha_).addcmul_(grads, grads, 1 - alpha_).sqrt();
+    for (const WeightDecay::Span& span : decay_.scaled_spans()) {
+      const Tensor denominator = span.of(roots).add_(eps_ * span.scaling.eps);
+      const double rate = lr * span.scaling.step;
+      if (momentum_ == 0) {
+        span.of(params).addcdiv_(span.of(grads), denominator, -rate);
+      } else {
+        span.of(params).sub_(span.of(velocity_).mul_(momentum_).addcdiv_(span.of(grads), denominator), rate);
+      }
     }
   }
+
+  bool follows_scaling() const override { return true; }
 
  private:
   double alpha_;

@@ -18,15 +18,21 @@ class Sgd final : public Optimizer {
 
   void step(const Tensor& params, const Tensor& raw_grads, double lr) override {
     const Tensor grads = decay_.added_to(raw_grads, params);
-    if (momentum_ == 0) {
-      params.sub_(grads, lr);
-      return;
+    for (const WeightDecay::Span& span : decay_.scaled_spans()) {
+      // A step is in proportion to the gradient, so the rate makes up for the gradient's scale.
+      const double rate = lr * (span.scaling.step / span.scaling.gradient);
+      if (momentum_ == 0) {
+        span.of(params).sub_(span.of(grads), rate);
+        continue;
+      }
+      // The fused kernel writes to the gradient only when it is given a scale.
+      at::_fused_sgd_({span.of(params)}, {span.of(grads)}, {span.of(velocity_)}, /*weight_decay=*/0,
+                      momentum_, rate,
+                      /*dampening=*/0, nesterov_, /*maximize=*/false, /*is_first_step=*/false);
     }
-    // The fused kernel writes to the gradient only when it is given a scale.
-    at::_fused_sgd_({params}, {grads}, {velocity_}, /*weight_decay=*/0, momentum_, lr, /*dampening=*/0,
-                    nesterov_,
-                    /*maximize=*/false, /*is_first_step=*/false);
   }
+
+  bool follows_scaling() const override { return true; }
 
  private:
   double momentum_;
