@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "models/gpt_files.hpp"
+#include "models/parametrisation.hpp"
 #include "models/transformer.hpp"
 #include "skerry/error.hpp"
 #include "skerry/model.hpp"
@@ -41,7 +42,8 @@ class Gpt final : public Model {
       : shape_(read_gpt_shape(setup.options())),
         data_(setup.data()),
         dropout_(setup.options().real("dropout", 0, "dropout rate", Range::below_one())),
-        has_bias_(setup.options().flag("bias", true, "biases in linear and normalisation layers")) {
+        has_bias_(setup.options().flag("bias", true, "biases in linear and normalisation layers")),
+        scales_(setup.options(), shape_.width, shape_.layers, shape_.width / shape_.heads) {
     const bool saved_with_tanh = adapt_saved_gpt(setup.saved());
     const std::string gelu = setup.options().choice("gelu", "auto", {"auto", "exact", "tanh"},
                                                     "auto is exact, unless model.init was trained with tanh");
@@ -51,21 +53,23 @@ class Gpt final : public Model {
     fit_saved_positions(setup);
     const int64_t width = shape_.width;
     const Init usual = normal_init(0.02);
-    const Init residual = normal_init(0.02 / std::sqrt(2 * shape_.layers));
+    const Init matrix = scales_.matrix_init(0.02);
+    const Init residual = scales_.is_standard() ? normal_init(0.02 / std::sqrt(2 * shape_.layers)) : matrix;
     const Init ones = constant_init(1);
 
-    tokens_ = setup.weight("transformer.wte.weight", {data_.vocab, width}, usual, Slot::no_block);
-    positions_ = setup.weight("transformer.wpe.weight", {data_.context, width}, usual, Slot::no_block);
+    tokens_ = scales_.declare(setup, "transformer.wte.weight", {data_.vocab, width}, usual, Slot::no_block);
+    positions_ =
+        scales_.declare(setup, "transformer.wpe.weight", {data_.context, width}, usual, Slot::no_block);
     setup.tie("lm_head.weight", "transformer.wte.weight", /*is_saved=*/false);
     for (int i = 0; i < shape_.layers; ++i) {
       const auto add = [&](const char* name, const std::vector<int64_t>& shape, const Init& init) {
         return add_layer(setup, concat("transformer.h.", i, ".", name), shape, init, i);
       };
       blocks_.push_back({.attention_norm = add("ln_1", {width}, ones),
-                         .qkv = add("attn.c_attn", {3 * width, width}, usual),
+                         .qkv = add("attn.c_attn", {3 * width, width}, matrix),
                          .merge = add("attn.c_proj", {width, width}, residual),
                          .mlp_norm = add("ln_2", {width}, ones),
-                         .expand = add("mlp.c_fc", {4 * width, width}, usual),
+                         .expand = add("mlp.c_fc", {4 * width, width}, matrix),
                          .contract = add("mlp.c_proj", {width, 4 * width}, residual)});
     }
     final_norm_ = add_layer(setup, "transformer.ln_f", {width}, ones, Slot::no_block);
@@ -104,26 +108,29 @@ class Gpt final : public Model {
     Tensor x = k.embed(tokens, pass[tokens_], pass[positions_], pass.dropout(dropout_));
     for (const Block& block : blocks_) {
       const Tensor qkv = k.linear(k.layer_norm(x, pass[block.attention_norm]), pass[block.qkv]);
+      if (!scales_.is_standard()) qkv.narrow(-1, 0, shape_.width).mul_(scales_.query_factor());
       const Tensor mixed = k.attention(qkv, shape_.heads, pass.dropout(dropout_));
-      x = k.add_linear(x, mixed, pass[block.merge], pass.dropout(dropout_));
+      x = scales_.add_branch(k, x, mixed, pass[block.merge], pass.dropout(dropout_));
       const Tensor normal = k.layer_norm(x, pass[block.mlp_norm]);
       const Tensor hidden = tanh_gelu_ ? k.gelu_tanh(k.linear(normal, pass[block.expand]))
                                        : k.linear_gelu(normal, pass[block.expand]);
-      x = k.add_linear(x, hidden, pass[block.contract], pass.dropout(dropout_));
+      x = scales_.add_branch(k, x, hidden, pass[block.contract], pass.dropout(dropout_));
     }
-    return k.layer_norm(x, pass[final_norm_]);
+    return scales_.for_logits(k.layer_norm(x, pass[final_norm_]));
   }
 
   Layer add_layer(ModelSetup& setup, const std::string& name, const std::vector<int64_t>& shape,
                   const Init& init, int block) const {
-    return {setup.weight(name + ".weight", shape, init, block),
-            has_bias_ ? setup.weight(name + ".bias", {shape[0]}, constant_init(0), block) : Weight{}};
+    return {
+        scales_.declare(setup, name + ".weight", shape, init, block),
+        has_bias_ ? scales_.declare(setup, name + ".bias", {shape[0]}, constant_init(0), block) : Weight{}};
   }
 
   GptShape shape_;
   DataShape data_;
   double dropout_;
   bool has_bias_;
+  Parametrisation scales_;
   bool tanh_gelu_;
   Weight tokens_;
   Weight positions_;

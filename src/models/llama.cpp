@@ -4,6 +4,7 @@
 
 #include "base/strings.hpp"
 #include "base/units.hpp"
+#include "models/parametrisation.hpp"
 #include "models/rotary.hpp"
 #include "models/transformer.hpp"
 
@@ -116,7 +117,8 @@ class Llama final : public Model {
                                            {"silu", "gelu", "gelu-tanh", "relu", "relu2"},
                                            "of the MLP's gate; relu2 is the square of ReLU")),
         has_head_norms_(
-            setup.options().flag("qk-norm", false, "RMSNorm of each head's queries and keys, as in Qwen3")) {
+            setup.options().flag("qk-norm", false, "RMSNorm of each head's queries and keys, as in Qwen3")),
+        scales_(setup.options(), shape_.width, shape_.layers, shape_.head_size) {
     const Section& options = setup.options();
     const std::string attention_bias =
         options.choice("attention-bias", "none", {"none", "qkv", "all"},
@@ -135,15 +137,16 @@ class Llama final : public Model {
     const auto add = [&](const std::string& name, const std::vector<int64_t>& shape,
                          int block = Slot::no_block) {
       const std::string prefix = block == Slot::no_block ? "" : concat("model.layers.", block, ".");
-      return setup.weight(prefix + name + ".weight", shape,
-                          shape.size() == 1 ? constant_init(1) : normal_init(0.02), block);
+      const Init matrix = block == Slot::no_block ? normal_init(0.02) : scales_.matrix_init(0.02);
+      return scales_.declare(setup, prefix + name + ".weight", shape,
+                             shape.size() == 1 ? constant_init(1) : matrix, block);
     };
     tokens_ = add("model.embed_tokens", {data_.vocab, width});
     for (int i = 0; i < shape_.layers; ++i) {
       const auto linear = [&](const char* name, int64_t outputs, int64_t inputs, bool has_bias) {
         return Layer{add(name, {outputs, inputs}, i),
-                     has_bias ? setup.weight(concat("model.layers.", i, ".", name, ".bias"), {outputs},
-                                             constant_init(0), i)
+                     has_bias ? scales_.declare(setup, concat("model.layers.", i, ".", name, ".bias"),
+                                                {outputs}, constant_init(0), i)
                               : Weight{}};
       };
       const auto head_norm = [&](const char* name) {
@@ -226,16 +229,17 @@ class Llama final : public Model {
     Tensor x = k.look_up(tokens, pass[tokens_], padding_);
     for (const Block& block : blocks_) {
       Tensor normal = k.rms_norm(x, pass[block.attention_norm], epsilon_);
-      const Tensor queries = turned(k.linear(normal, pass[block.query]), block.query_norm);
+      Tensor queries = turned(k.linear(normal, pass[block.query]), block.query_norm);
+      if (!scales_.is_standard()) queries = queries * scales_.query_factor();
       const Tensor keys = turned(k.linear(normal, pass[block.key]), block.key_norm);
       const Tensor mixed = k.grouped_attention(queries, keys, k.linear(normal, pass[block.value]),
                                                shape_.heads, pass.dropout(dropout_), block.window);
-      x = k.add_linear(x, mixed, pass[block.merge], {});
+      x = scales_.add_branch(k, x, mixed, pass[block.merge], {});
       normal = k.rms_norm(x, pass[block.mlp_norm], epsilon_);
       const Tensor gate = k.linear(normal, pass[block.gate]);
-      x = k.add_linear(x, gated(k, gate, k.linear(normal, pass[block.up])), pass[block.down], {});
+      x = scales_.add_branch(k, x, gated(k, gate, k.linear(normal, pass[block.up])), pass[block.down], {});
     }
-    return k.rms_norm(x, pass[final_norm_], epsilon_);
+    return scales_.for_logits(k.rms_norm(x, pass[final_norm_], epsilon_));
   }
 
   LlamaShape shape_;
@@ -247,6 +251,7 @@ class Llama final : public Model {
   int64_t padding_;
   std::string activation_;
   bool has_head_norms_;
+  Parametrisation scales_;
   Weight tokens_;
   std::vector<Block> blocks_;
   Weight final_norm_;

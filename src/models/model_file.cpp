@@ -141,6 +141,11 @@ bool ModelFile::is_described_for(const std::string& kind) const {
   return !config_.file.empty() && (kind == "gpt" || kind == "llama");
 }
 
+std::string ModelFile::parametrisation() const {
+  const auto stated = saved_.metadata.find("model.parametrisation");
+  return stated == saved_.metadata.end() || kind().empty() ? "standard" : stated->second;
+}
+
 // The options that belong to the weights, unlike model.dropout.
 std::map<std::string, std::string> ModelFile::shape_for(const std::string& kind) const {
   std::map<std::string, std::string> shape;
@@ -151,11 +156,23 @@ std::map<std::string, std::string> ModelFile::shape_for(const std::string& kind)
     if (kind == this->kind() && stated != saved_.metadata.end() && stated->second != "auto")
       shape.insert(*stated);
   }
+  if (kind != this->kind() || (kind != "gpt" && kind != "llama")) return shape;
+  shape["model.parametrisation"] = parametrisation();
+  for (const char* key : {"model.base-width", "model.base-layers"}) {
+    if (parametrisation() != "standard" && saved_.metadata.contains(key))
+      shape[key] = saved_.metadata.at(key);
+  }
   return shape;
 }
 
 void ModelFile::set_defaults(const std::string& kind, Options& options) const {
-  if (!is_built_in(kind)) return;
+  if (!is_built_in(kind)) {
+    if (parametrisation() == "standard") return;
+    throw InputError(
+        source_, " has model.parametrisation ", parametrisation(),
+        ", whose factors only the built-in model applies; write it out with skerry-results export "
+        "RUN --hf FOLDER, and start from that folder");
+  }
   if (is_described_for(kind) && !config_.refusal.empty())
     throw InputError("model.init: ", config_.file, " ", config_.refusal);
   if (this->kind().empty()) return;

@@ -58,6 +58,7 @@ class ModelFile {
   void add_weights(const std::filesystem::path& file);
   void add_shards(const std::filesystem::path& index);
   void describe_from(const std::filesystem::path& folder);
+  std::string parametrisation() const;
   bool is_described_for(const std::string& kind) const;
   std::map<std::string, std::string> shape_for(const std::string& kind) const;
 

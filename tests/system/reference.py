@@ -38,7 +38,7 @@ def adamw(weights):
     return torch.optim.AdamW(weights, lr=0.003)
 
 
-def gpt_loss(weights, rows, heads=2):
+def gpt_loss(weights, rows, heads=2, on_scores=None, on_branches=1, on_logits=1):
     def layer(name):
         return weights[f"transformer.{name}.weight"], weights.get(f"transformer.{name}.bias")
 
@@ -49,11 +49,12 @@ def gpt_loss(weights, rows, heads=2):
     for i in range(sum(name.endswith("ln_1.weight") for name in weights)):
         qkv = F.linear(norm(x, f"h.{i}.ln_1"), *layer(f"h.{i}.attn.c_attn")).chunk(3, -1)
         q, k, v = (part.unflatten(-1, (heads, -1)).transpose(1, 2) for part in qkv)
-        mixed = F.scaled_dot_product_attention(q, k, v, is_causal=True).transpose(1, 2).flatten(2)
-        x = x + F.linear(mixed, *layer(f"h.{i}.attn.c_proj"))
+        mixed = F.scaled_dot_product_attention(q, k, v, is_causal=True, scale=on_scores)
+        x = x + on_branches * F.linear(mixed.transpose(1, 2).flatten(2), *layer(f"h.{i}.attn.c_proj"))
         hidden = F.gelu(F.linear(norm(x, f"h.{i}.ln_2"), *layer(f"h.{i}.mlp.c_fc")))
-        x = x + F.linear(hidden, *layer(f"h.{i}.mlp.c_proj"))
-    return F.cross_entropy((norm(x, "ln_f") @ layer("wte")[0].T).flatten(0, 1), rows[:, 1:].flatten())
+        x = x + on_branches * F.linear(hidden, *layer(f"h.{i}.mlp.c_proj"))
+    logits = on_logits * norm(x, "ln_f") @ layer("wte")[0].T
+    return F.cross_entropy(logits.flatten(0, 1), rows[:, 1:].flatten())
 
 
 def mean_of(models):

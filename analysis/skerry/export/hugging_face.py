@@ -49,6 +49,30 @@ def _corrections(options: dict[str, str], config: Json) -> Json:
     return {name: value for name, value in trained.items() if name in _original_config(options)}
 
 
+def _fold_factors(options: dict[str, str], weights: Weights) -> Weights:
+    """Moves CompleteP's factors into the weights, since transformers' models have no place for them."""
+    if options.get("parametrisation", "standard") == "standard":
+        return weights
+    width = int(options["width"])
+    width_ratio = width / int(options["base-width"])
+    depth_ratio = int(options["layers"]) / int(options["base-layers"])
+    on_queries = int(options.get("head-size", width // int(options["heads"]))) ** -0.5
+    # The output layer may be the embedding, so the last norm takes its factor. A norm of the queries would
+    # undo a factor before it.
+    factors = {
+        "ln_f": 1 / width_ratio,
+        "norm": 1 / width_ratio,
+        "q_norm" if options.get("qk-norm") == "true" else "q_proj": on_queries,
+    } | dict.fromkeys(["c_proj", "o_proj", "down_proj"], 1 / depth_ratio)
+    folded = {}
+    for name, values in weights.items():
+        layer = name.split(".")[-2]
+        folded[name] = values * np.float32(factors.get(layer, 1))
+        if layer == "c_attn":
+            folded[name][:width] *= np.float32(on_queries)
+    return folded
+
+
 def _as_gpt2(options: dict[str, str], weights: Weights) -> tuple[Json, Weights]:
     """transformers keeps linear weights as [inputs, outputs], and always has biases."""
     positions = "transformer.wpe.weight"
@@ -159,7 +183,8 @@ def hugging_face(run_folder: Folder, out: Folder) -> None:
     weights = run.weights()
     with safe_open(run.folder / "model.safetensors", "numpy") as file:
         metadata = file.metadata()
-    config, weights = convert({key.removeprefix("model."): text for key, text in metadata.items()}, weights)
+    options = {key.removeprefix("model."): text for key, text in metadata.items()}
+    config, weights = convert(options, _fold_factors(options, weights))
 
     out.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".partial", dir=out) as scratch:
