@@ -35,14 +35,30 @@ std::string value_in_name(std::string text) {
 // The place of each axis's value.
 using Point = std::vector<size_t>;
 
+// The numbers of axes that take their values in step. Most groups have one.
+using AxisGroup = std::vector<size_t>;
+
+std::vector<AxisGroup> groups_of(const std::vector<Axis>& grid) {
+  std::vector<AxisGroup> groups;
+  for (size_t i = 0; i < grid.size(); ++i) {
+    const auto own = std::ranges::find(groups, grid[i].group,
+                                       [&](const AxisGroup& group) { return grid[group[0]].group; });
+    (own == groups.end() ? groups.emplace_back() : *own).push_back(i);
+  }
+  return groups;
+}
+
 void for_each_point(const std::vector<Axis>& grid, const std::function<void(const Point&)>& visit) {
+  const std::vector<AxisGroup> groups = groups_of(grid);
+  const auto length = [&](const AxisGroup& group) { return grid[group[0]].values.size(); };
   double count = 1;
-  for (const Axis& axis : grid) count *= static_cast<double>(axis.values.size());
+  for (const AxisGroup& group : groups) count *= static_cast<double>(length(group));
   if (count > most_runs) throw InputError("the grid has ", count, " points; keep it to ", most_runs);
   Point point(grid.size());
   for (size_t number = 0; number < static_cast<size_t>(count); ++number) {
-    for (size_t i = grid.size(), rest = number; i-- > 0; rest /= grid[i].values.size())
-      point[i] = rest % grid[i].values.size();
+    for (size_t i = groups.size(), rest = number; i-- > 0; rest /= length(groups[i])) {
+      for (const size_t axis : groups[i]) point[axis] = rest % length(groups[i]);
+    }
     visit(point);
   }
 }
@@ -53,20 +69,47 @@ Config config_at(const Arm& arm, const Point& point) {
   return config;
 }
 
-// For each value of the axis, whether it is the first with its text.
-std::vector<bool> first_mentions(const Axis& axis) {
+void require_own_folders(const Axis& axis) {
   std::map<std::string, std::string> text_of;
-  std::vector<bool> flags;
   for (const Setting& value : axis.values) {
-    const auto [earlier, is_new] = text_of.try_emplace(value_in_name(value.text), value.text);
+    const auto earlier = text_of.try_emplace(value_in_name(value.text), value.text).first;
     if (earlier->second != value.text) {
       throw InputError(place_prefix(&value), "two points of the grid would share the folder ", axis.key, "=",
                        earlier->first, "; make arms of them");
     }
-    flags.push_back(is_new);
   }
-  return flags;
 }
+
+// Finds the points that differ from an earlier one only in axes that do not apply to them.
+class RepeatedPoints {
+ public:
+  explicit RepeatedPoints(const std::vector<Axis>& grid) : grid_(&grid), groups_(groups_of(grid)) {}
+
+  bool has(const Point& point, const std::vector<bool>& applying) {
+    return std::ranges::any_of(groups_, [&](const AxisGroup& group) {
+      AxisGroup used = group;
+      std::erase_if(used, [&](size_t axis) { return !applying[axis]; });
+      return used.empty() ? point[group[0]] > 0 : !first_mentions(used)[point[group[0]]];
+    });
+  }
+
+ private:
+  // For each place along these axes, whether it is the first with its values.
+  const std::vector<bool>& first_mentions(const AxisGroup& axes) {
+    const auto [entry, is_new] = known_.try_emplace(axes);
+    std::set<std::vector<std::string>> seen;
+    for (size_t place = 0; is_new && place < (*grid_)[axes[0]].values.size(); ++place) {
+      std::vector<std::string> texts;
+      for (const size_t axis : axes) texts.push_back((*grid_)[axis].values[place].text);
+      entry->second.push_back(seen.insert(std::move(texts)).second);
+    }
+    return entry->second;
+  }
+
+  const std::vector<Axis>* grid_;
+  std::vector<AxisGroup> groups_;
+  std::map<AxisGroup, std::vector<bool>> known_;
+};
 
 // Also checks the options that need no data.
 std::vector<std::string> stages_of(const Config& config) {
@@ -137,14 +180,14 @@ struct Expansion {
 
   void add(const Arm& arm, const StudyFile& study) {
     const bool wants_all = !only || takes_part_in_branching(arm, study);
-    std::vector<std::vector<bool>> is_first;
-    std::ranges::transform(arm.grid, std::back_inserter(is_first), first_mentions);
+    std::ranges::for_each(arm.grid, require_own_folders);
+    RepeatedPoints repeated(arm.grid);
     ApplyingAxes axes(arm);
     for_each_point(arm.grid, [&](const Point& point) {
       const std::vector<bool>& applying = axes.at(point);
+      if (repeated.has(point, applying)) return;
       for (size_t i = 0; i < point.size(); ++i) {
-        if (applying[i] ? !is_first[i][point[i]] : point[i] > 0) return;  // it repeats an earlier run
-        if (applying[i] && point[i] == 0) varied.insert(arm.grid[i].key);
+        if (applying[i]) varied.insert(arm.grid[i].key);
       }
       runs.push_back(wants_all || runs.size() == only ? run_at(arm, point, applying, study.out) : StudyRun{});
     });

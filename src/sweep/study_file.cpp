@@ -23,42 +23,70 @@ struct Source {
   Config from{};
 };
 
-Axis parse_axis(const std::string& key, const Setting& written) {
-  const auto refuse = [&](const auto&... complaint) {
-    throw InputError(place_prefix(&written), "the grid's ", key, " ", complaint...);
-  };
-  if (key == "seed" || key == "seeds") refuse("is no option; write run.seed = 1, 2, 3");
-  if (key.find('.') == std::string::npos) refuse("needs its section, as in diloco.every");
-  if (key == "run.out") refuse("cannot vary; each run gets a folder under it");
-  if (written.text.find(';') != std::string::npos) refuse("holds a ';'; put commas between the values");
+template <class... Parts>
+[[noreturn]] void refuse_axis(const std::string& key, const Setting& written, const Parts&... complaint) {
+  throw InputError(place_prefix(&written), "the grid's ", key, " ", complaint...);
+}
+
+// An axis with no values for each option that a line of the grid names.
+std::vector<Axis> parse_axis_keys(const std::string& keys, const Setting& written) {
+  std::vector<Axis> axes;
+  for (std::string key : split(keys, ',')) {
+    if (key.starts_with(grid_prefix)) key.erase(0, grid_prefix.size());
+    if (key.empty()) refuse_axis(keys, written, "has a comma with no option beside it; remove that");
+    if (key == "seed" || key == "seeds") refuse_axis(key, written, "is no option; write run.seed = 1, 2, 3");
+    if (key.find('.') == std::string::npos)
+      refuse_axis(key, written, "needs its section, as in diloco.every");
+    if (key == "run.out") refuse_axis(key, written, "cannot vary; each run gets a folder under it");
+    axes.push_back({key, {}, keys});
+  }
+  if (axes.empty()) refuse_axis(keys, written, "needs the name of an option, as in diloco.every");
+  return axes;
+}
+
+// "KEY = VALUE, VALUE", or for options that vary together "KEY, KEY = VALUE, VALUE | VALUE, VALUE".
+std::vector<Axis> parse_axes(const std::string& keys, const Setting& written) {
+  const auto refuse = [&](const auto&... complaint) { refuse_axis(keys, written, complaint...); };
+  std::vector<Axis> axes = parse_axis_keys(keys, written);
+  const bool is_joint = axes.size() > 1;
+  if (written.text.find(';') != std::string::npos)
+    refuse("holds a ';'; put commas between the values", is_joint ? ", and '|' between their sets" : "");
 
   // Each value is a copy of this, which must not hold the whole line.
   Setting value = written;
   value.text.clear();
   value.comment.clear();
   value.is_varied = true;
-  Axis axis{key, {}};
-  std::set<std::string> seen;
-  for (const std::string& text :
-       split(written.text, written.text.find('|') == std::string::npos ? ',' : '|')) {
-    if (text.empty()) continue;
-    if (text.size() > 1 && text[0] == '0' && text[1] >= '0' && text[1] <= '9' &&
-        written.text.find("," + text) != std::string::npos)
-      refuse("would take the value ", text, "; use '.' for decimals and no thousands separator");
-    if (!seen.insert(text).second)
-      refuse("lists ", text, " twice; if a value is itself a list, put '|' between the values");
-    axis.values.emplace_back(value).text = text;
+  std::set<std::vector<std::string>> seen;
+  for (const std::string& point :
+       split(written.text, is_joint || written.text.find('|') != std::string::npos ? '|' : ',')) {
+    if (point.empty()) continue;
+    const std::vector<std::string> texts = is_joint ? split(point, ',') : std::vector{point};
+    if (texts.size() != axes.size() || std::ranges::any_of(texts, &std::string::empty))
+      refuse("needs ", axes.size(), " values with commas between them, and then a '|' before the next ",
+             axes.size(), "; got '", point, "'");
+    if (!seen.insert(texts).second)
+      refuse("lists ", point, " twice; ",
+             is_joint ? "remove one" : "if a value is itself a list, put '|' between the values");
+    for (size_t i = 0; i < axes.size(); ++i) {
+      const std::string& text = texts[i];
+      if (text.size() > 1 && text[0] == '0' && text[1] >= '0' && text[1] <= '9' &&
+          written.text.find("," + text) != std::string::npos)
+        refuse("would take the value ", text, "; use '.' for decimals and no thousands separator");
+      axes[i].values.emplace_back(value).text = text;
+    }
   }
-  if (axis.values.empty()) refuse("has no values; list some, or remove it");
-  return axis;
+  if (seen.empty()) refuse("has no values; list some, or remove it");
+  return axes;
 }
 
 void add(Source& source, const std::string& key, const Setting& setting) {
   if (key.starts_with(grid_prefix)) {
-    const std::string option = key.substr(grid_prefix.size());
-    if (std::ranges::find(source.grid, option, &Axis::key) != source.grid.end())
-      throw InputError(place_prefix(&setting), "the grid has ", option, " twice; keep one of the two");
-    source.grid.push_back(parse_axis(option, setting));
+    for (Axis& axis : parse_axes(key.substr(grid_prefix.size()), setting)) {
+      if (std::ranges::find(source.grid, axis.key, &Axis::key) != source.grid.end())
+        throw InputError(place_prefix(&setting), "the grid has ", axis.key, " twice; keep one of the two");
+      source.grid.push_back(std::move(axis));
+    }
   } else if (key.starts_with("study.") && key != base_key) {
     throw InputError(place_prefix(&setting), "[study] takes only base, got ", key.substr(key.find('.') + 1),
                      "; the folder is run.out, and seeds are run.seed = 1, 2, 3 under [grid]");

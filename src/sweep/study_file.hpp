@@ -12,6 +12,7 @@ namespace skerry {
 struct Axis {
   std::string key;
   std::vector<Setting> values;
+  std::string group{};  ///< the keys of its line; axes with the same group take their values in step
 };
 
 struct Arm {

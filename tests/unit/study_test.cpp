@@ -91,6 +91,28 @@ TEST_F(Study, ValuesThatAreListsOrPathsMakeOneFolderEach) {
                           "network.slowdown=1+2,network.bandwidth=1Mbit-s"));
 }
 
+TEST_F(Study, OptionsOnOneLineVaryTogether) {
+  const std::string grid = "[grid]\nmodel.width, model.layers = 32, 2 | 64, 2 | 64, 3\n";
+  EXPECT_THAT(
+      names_of(grid + "run.seed = 1, 2\n", {{"grid.run.seed", {"5"}}}),
+      ElementsAre("model.width=32,model.layers=2,run.seed=5", "model.width=64,model.layers=2,run.seed=5",
+                  "model.width=64,model.layers=3,run.seed=5"));
+  EXPECT_EQ(text_in(runs_of(grid).at(2).config, "model.layers"), "3");
+  EXPECT_THAT(names_of(grid, {{"model.layers", {"4"}}}), ElementsAre("model.width=32", "model.width=64"));
+  EXPECT_THAT(names_of(grid, {{"grid.model.layers,model.width", {"1,8|"}}}),
+              ElementsAre("model.width=8,model.layers=1"));
+  EXPECT_THAT(names_of("[arm a]\ngrid.optim.lr, grid.run.steps = 1, 5 | 2, 6\n"),
+              ElementsAre("a,optim.lr=1,run.steps=5", "a,optim.lr=2,run.steps=6"));
+}
+
+TEST_F(Study, AJointAxisKeepsOnlyTheOptionsThatARunHas) {
+  EXPECT_THAT(
+      names_of(
+          "[grid]\ndiloco.every, optim.lr = 5, 1 | 7, 1 | 7, 2\n[arm a]\nstrategy.kind = ddp\n[arm b]\n"),
+      ElementsAre("a,optim.lr=1", "a,optim.lr=2", "b,diloco.every=5,optim.lr=1",
+                  "b,diloco.every=7,optim.lr=1", "b,diloco.every=7,optim.lr=2"));
+}
+
 TEST_F(Study, MistakesNameTheirRemedy) {
   const std::vector<std::pair<std::string, std::string>> cases{
       {"[grid]\nseeds = 1, 2\n", "write run.seed"},
@@ -103,6 +125,11 @@ TEST_F(Study, MistakesNameTheirRemedy) {
       {"[grid]\nfedavg.every = 1, 2\n", "no run has that stage"},
       {"[grid]\nrun.out = a, b\n", "cannot vary"},
       {"[grid]\ndata.train = a/b, a-b\n", "would share the folder"},
+      {"[grid]\nmodel.width, model.layers = 32, 2, 64, 3\n", "and then a '|'"},
+      {"[grid]\nmodel.width, model.layers = 32, 2 | 64,\n", "needs 2 values"},
+      {"[grid]\nmodel.width, model.layers = 32, 2 | 32,2\n", "twice"},
+      {"[grid]\nmodel.width, model.width = 32, 64\n", "has model.width twice"},
+      {"[grid]\nmodel.width, layers = 32, 2\n", "needs its section"},
       {"[arm]\n", "needs a name"},
       {"[arm ../up]\n", "needs a name"},
       {"[arm a]\n[arm A]\n", "already an arm"},
