@@ -92,6 +92,7 @@ class Driver {
     config_ = with(config, {{"run.steps", concat(steps + 1)},
                             {"run.epochs", "none"},
                             {"run.tokens", "none"},
+                            {"run.tokens-per-weight", "none"},
                             {"run.rounds", "none"}});
   }
 
@@ -195,7 +196,8 @@ class Driver {
 bool check_conformance(const Config& config, const World& world, Log& log) {
   const ScratchRuns runs(world);
   const bool is_length_open = !config.contains("run.steps") && !config.contains("run.epochs") &&
-                              !config.contains("run.tokens") && !config.contains("run.rounds");
+                              !config.contains("run.tokens") && !config.contains("run.tokens-per-weight") &&
+                              !config.contains("run.rounds");
   bool all_held = false;
   world.together([&] {
     all_held = Driver(complete(config, runs.text()), is_length_open, runs, world, log).check_all();

@@ -198,7 +198,7 @@ class Planner {
     }
     const int nodes = usual_nodes(config);
     if (!is_set(config, "run.steps") && !is_set(config, "run.tokens") && !is_set(config, "run.epochs") &&
-        !is_set(config, "run.rounds")) {
+        !is_set(config, "run.rounds") && !is_set(config, "run.tokens-per-weight")) {
       config["run.steps"] = {config.contains("run.from") ? "1e9" : "1"};
       const int64_t weights = RunSpec(config, nodes).model.layout().size();
       config.erase("run.steps");

@@ -11,7 +11,16 @@ namespace {
 
 constexpr double most_tokens = 0x1p53;
 
-// The examples that run.epochs and run.tokens leave to train on, or infinity.
+// The lower of run.tokens and what run.tokens-per-weight comes to.
+std::optional<int64_t> token_limit(const RunSpec& spec) {
+  const RunSettings& run = spec.settings.run;
+  if (!run.tokens_per_weight) return run.tokens;
+  const double tokens = std::round(*run.tokens_per_weight * static_cast<double>(spec.model.layout().size()));
+  return std::min(run.tokens.value_or(INT64_MAX),
+                  static_cast<int64_t>(std::clamp(tokens, 1.0, 2 * most_tokens)));
+}
+
+// The examples that the limits on epochs and tokens leave to train on, or infinity.
 double examples_left(const RunSpec& spec) {
   const RunSettings& run = spec.settings.run;
   const Totals used = spec.settings.trunk ? totals_within_steps(spec.settings.trunk->metrics()) : Totals();
@@ -20,8 +29,8 @@ double examples_left(const RunSpec& spec) {
     const auto seen = static_cast<double>(std::min(spec.batches.first_position(), used.examples));
     examples = *run.epochs * static_cast<double>(spec.batches.examples()) - seen;
   }
-  if (run.tokens) {
-    const int64_t left = *run.tokens - used.tokens;
+  if (const auto tokens = token_limit(spec)) {
+    const int64_t left = *tokens - used.tokens;
     const int64_t needed = left <= 0 ? 0 : (left - 1) / spec.batches.shape().tokens + 1;
     examples = std::min(examples, static_cast<double>(needed));
   }
@@ -63,11 +72,12 @@ int64_t count_steps(const RunSpec& spec) {
       std::max(spec.first_step + 1, guess * tokens_per_step > most_tokens ? 0 : static_cast<int64_t>(guess)));
   const std::unique_ptr<const Protocol> protocol = Protocol::of(spec, trial);
   const double steps = protocol->last_step(examples);
+  const char* tokens_key = run.tokens_per_weight ? "run.tokens-per-weight" : "run.tokens";
   if (steps * tokens_per_step > most_tokens)
-    throw InputError("the run would take over 9e15 tokens; lower run.steps, run.epochs or run.tokens");
+    throw InputError("the run would take over 9e15 tokens; lower run.steps, run.epochs or ", tokens_key);
   if (steps <= static_cast<double>(spec.first_step)) {
     throw InputError("the run would end by step ", spec.first_step,
-                     ", where it branches; raise run.steps, run.epochs or run.tokens",
+                     ", where it branches; raise run.steps, run.epochs or ", tokens_key,
                      run.rounds ? ", or run.rounds" : "",
                      ", which include the trunk's, or branch from an earlier step with RUN@STEP");
   }

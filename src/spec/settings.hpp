@@ -48,7 +48,8 @@ std::filesystem::path read_out(Options& options);
 struct RunSettings {
   explicit RunSettings(Options& options);
 
-  bool has_length() const { return steps || epochs || tokens || rounds; }
+  bool has_length() const { return steps || has_budget() || rounds; }
+  bool has_budget() const { return epochs || tokens || tokens_per_weight; }
 
   Section section;
   Section launch = section.with_effect(Effect::launch);
@@ -60,6 +61,9 @@ struct RunSettings {
       Range::positive());
   std::optional<int64_t> tokens = section.integer_or(
       "tokens", "none", "ends the run after this many tokens, over all nodes", Range::at_least(1));
+  std::optional<double> tokens_per_weight = section.real_or(
+      "tokens-per-weight", "none", "ends the run after this many tokens for each weight that it trains",
+      Range::positive());
   std::optional<int64_t> rounds =
       section.integer_or("rounds", "none", "ends the run after this many rounds of a federated strategy",
                          Range::between(1, 1e9));

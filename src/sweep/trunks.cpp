@@ -46,9 +46,10 @@ void require_in_order(const StudyRun& trunk, const StudyRun& branch, const Setti
   if (branch.trunk_step && (*branch.trunk_step < 1 || (trunk_end && *branch.trunk_step > *trunk_end)))
     throw InputError(place_prefix(&from), "the arm ", trunk.arm, " has no step ", *branch.trunk_step,
                      "; name a step from 1 to its run.steps");
-  const bool may_end_early = std::ranges::any_of(
-      std::array{"run.tokens", "run.epochs", "run.rounds", "run.stop-at-loss", "run.stop-at-time"},
-      [&](const char* key) { return trunk.config.contains(key); });
+  const bool may_end_early =
+      std::ranges::any_of(std::array{"run.tokens", "run.tokens-per-weight", "run.epochs", "run.rounds",
+                                     "run.stop-at-loss", "run.stop-at-time"},
+                          [&](const char* key) { return trunk.config.contains(key); });
   const auto start = branch.trunk_step ? branch.trunk_step : may_end_early ? std::nullopt : trunk_end;
   if (start && branch_end && *branch_end <= *start)
     throw InputError(place_prefix(&from), "the arm ", branch.arm, " branches at step ", *start,

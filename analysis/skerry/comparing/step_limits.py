@@ -11,8 +11,16 @@ from skerry.reading.protocols import protocol_of
 from skerry.reading.run import Run
 
 
+def _token_limit(run: Run) -> float:
+    tokens, per_weight = run.config["run.tokens"], run.config.get("run.tokens-per-weight", "none")
+    limit = math.inf if tokens == "none" else int(tokens)
+    if per_weight == "none":
+        return limit
+    return min(limit, max(1, math.floor(float(per_weight) * int(run.attributes["parameters"]) + 0.5)))
+
+
 def has_random_length(run: Run) -> bool:
-    has_budget = any(run.config[key] != "none" for key in ("run.tokens", "run.epochs"))
+    has_budget = _token_limit(run) < math.inf or run.config["run.epochs"] != "none"
     fails_by_chance = (
         any(run.config.get(f"failures.{name}", 0) != 0 for name in ("rate", "region-rate"))
         or "timed_failures" in run.attributes  # the seed's jitter and islands move them
@@ -27,12 +35,10 @@ def _may_spend_its_budget(run: Run) -> bool:
         return True
     live = run.arrays["train/live"] * run.batch_shares
     batches = live.sum() + run.nodes * (int(run.config["run.steps"]) - run.last_step)
-    needed = math.inf
     used = replace(run, counts_from_branch=False).steps[["tokens", "examples"]]
     in_trunk = used.reindex([run.branch_step], fill_value=0).iloc[0]
     per_batch = (used.loc[run.branch_step + 1] - in_trunk) / live[0].sum()
-    if (tokens := run.config["run.tokens"]) != "none":
-        needed = (int(tokens) - in_trunk["tokens"]) / per_batch["tokens"]
+    needed = (_token_limit(run) - in_trunk["tokens"]) / per_batch["tokens"]
     if (epochs := run.config["run.epochs"]) != "none":
         examples = float(epochs) * int(run.inputs["data.examples"].partition("-")[0])
         # The program allows for rounding by the same amount.

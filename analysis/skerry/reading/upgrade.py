@@ -19,6 +19,7 @@ LATER_DEFAULTS = re.compile(
     r"|(outer-)?schedule\.(steps=auto|may-jump=True)|network\.least-step-time=0s|plan\.scale-flops=True"
     r"|model\.(example-flops=auto|(rope-scaling|window|attention-bias)=none|window-layers=all|activation=silu)"
     r"|model\.((mlp-bias|qk-norm)=False|batchnorm-in-eval=train)|run\.twin-generators=True"
+    r"|run\.tokens-per-weight=none|model\.(parametrisation=standard|base-width=256|base-layers=2)"
     r"|data\.(start-token|as-is)=False|network\.stack=ideal"
     r"|[\w-]+\.(codec-mean=idealised|dynamic-rounding=down|count-at=regional)|sparta\.delay=0"
     r"|sparseloco\.(chunking=flat|divisor=senders)"

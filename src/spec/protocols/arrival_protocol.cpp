@@ -169,8 +169,7 @@ class ArrivalProtocol final : public Protocol {
   const std::string& stage() const { return strategy_->server->stage; }
 
   bool has_even_steps() const {
-    return spec_->batches.weights().are_equal() ||
-           (!spec_->settings.run.epochs && !spec_->settings.run.tokens);
+    return spec_->batches.weights().are_equal() || !spec_->settings.run.has_budget();
   }
 
   // Even the nearest node needs the request, and then its upload, to cross the link.
