@@ -16,7 +16,7 @@ def _token_limit(run: Run) -> float:
     limit = math.inf if tokens == "none" else int(tokens)
     if per_weight == "none":
         return limit
-    return min(limit, max(1, math.floor(float(per_weight) * int(run.attributes["parameters"]) + 0.5)))
+    return min(limit, max(1, math.floor(float(per_weight) * run.parameters + 0.5)))
 
 
 def has_random_length(run: Run) -> bool:

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Collection
 from pathlib import Path
 
 import numpy as np
@@ -52,9 +53,10 @@ def _spread_over_clients(columns: pd.Index) -> str | None:
 
 
 def _cells(row: pd.Series) -> dict[str, str]:
-    cells = {name: str(row[name]) for name in ("arm", "seeds", "status", "nodes")} | {
-        "steps": f"{row['steps']:,}"
-    }
+    cells = {name: str(row[name]) for name in ("arm", "seeds", "status", "nodes")}
+    if "parameters" in row:
+        cells["weights"] = f"{row['parameters']:,}"
+    cells["steps"] = f"{row['steps']:,}"
     if "from_step" in row:
         cells["from step"] = f"{row['from_step']:,}"
     if "rounds" in row:
@@ -104,6 +106,7 @@ def _cells(row: pd.Series) -> dict[str, str]:
 def readable(comparison: pd.DataFrame) -> pd.DataFrame:
     """The table of `compare` as text, with "not reached" and "diverged" in place of numbers."""
     says_nothing = {
+        "parameters": comparison["parameters"].nunique() == 1,
         "received_bytes": np.allclose(comparison["received_bytes"], comparison["sent_bytes"]),
         "between_regions_bytes": not (comparison["between_regions_bytes"] > 0).any(),
     }
@@ -132,6 +135,8 @@ def notes(comparison: pd.DataFrame) -> list[str]:
         lines.append(
             "An automatic step time assumes 100 TFLOP/s. Give your own, as in --network.step-time 0.1s."
         )
+    if comparison["parameters"].nunique() == 1:
+        lines.append(f"The model has {comparison['parameters'].iloc[0]:,} weights.")
     if "from_step" in comparison:
         lines.append('Times, bytes, tokens and costs count from "from step". Steps and rounds count from 0.')
     if "target" in comparison:
@@ -148,16 +153,19 @@ def notes(comparison: pd.DataFrame) -> list[str]:
     return lines
 
 
-def as_text(comparison: pd.DataFrame) -> str:
-    table = headed(comparison)
+def aligned(table: pd.DataFrame, text_columns: Collection[str]) -> list[str]:
+    """The lines of a table of text. All other columns are set to the right."""
     columns = []
     for name in table:
         cells = [name, *table[name]]
-        pad = str.ljust if name in TEXT_COLUMNS else str.rjust
+        pad = str.ljust if name in text_columns else str.rjust
         width = max(map(len, cells))
         columns.append([pad(cell, width) for cell in cells])
-    rows = ["  ".join(row).rstrip() for row in zip(*columns, strict=True)]
-    return "\n".join([*rows, *notes(comparison)])
+    return ["  ".join(row).rstrip() for row in zip(*columns, strict=True)]
+
+
+def as_text(comparison: pd.DataFrame) -> str:
+    return "\n".join([*aligned(headed(comparison), TEXT_COLUMNS), *notes(comparison)])
 
 
 def _inert(cell: object) -> object:

@@ -33,6 +33,11 @@ class Stored:
         return int(self.attributes["nodes"])
 
     @property
+    def parameters(self) -> int:
+        """The number of weights that it trains."""
+        return int(self.attributes["parameters"])
+
+    @property
     def last_step(self) -> int:
         steps = self.arrays["train/step"]
         return int(steps[-1]) if len(steps) else self.branch_step
