@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from skerry.comparing.tables import readable
     from skerry.comparing.typesetting import latex
     from skerry.errors import DivergedError, InputError, RunError, StoppedError
+    from skerry.ladders.extrapolation import backtest, extrapolate
     from skerry.program.launching import calibrate, plan, sweep, train
     from skerry.reading.files import load
     from skerry.reading.folders import load_all
@@ -30,10 +31,12 @@ __all__ = [
     "StoppedError",
     "Tuning",
     "arms",
+    "backtest",
     "best",
     "calibrate",
     "compare",
     "export",
+    "extrapolate",
     "from_branch",
     "latex",
     "load",
@@ -64,6 +67,7 @@ _MODULES = {
     "comparing.typesetting": ["latex"],
     "errors": ["DivergedError", "InputError", "RunError", "StoppedError"],
     "export": [],
+    "ladders.extrapolation": ["backtest", "extrapolate"],
     "plot": [],
     "plugin": [],
     "program.launching": ["calibrate", "plan", "sweep", "train"],

@@ -19,6 +19,9 @@ from skerry.comparing.tables import as_text, write_csv
 from skerry.comparing.typesetting import latex
 from skerry.console import reporting
 from skerry.errors import InputError
+from skerry.ladders.extrapolation import extrapolation
+from skerry.ladders.predictions import CONFIDENCE
+from skerry.ladders.sources import table_path
 from skerry.plot.curves import AXES, MODELS
 from skerry.reading.files import printable
 from skerry.reading.folders import as_run, load_all
@@ -62,6 +65,8 @@ PLOT_OPTIONS: dict[str, dict[str, Any]] = {
     },
     "clients": {"type": int, "help": "how many to show; 50 by default"},
     "bandwidths": {"nargs": 2, "metavar": ("LOWEST", "HIGHEST")},
+    "to": {"metavar": "WEIGHTS", "help": "the size to predict the loss at, such as 8e9"},
+    "baseline": {"metavar": "METHOD", "help": "that the gaps are to; by default, data parallelism"},
 }
 # These come before the folders.
 PLOT_SUBJECTS = {"name": "of the series, such as diloco/cosine", "option": "such as optim.lr"}
@@ -71,7 +76,7 @@ def _goal(arguments: argparse.Namespace) -> dict[str, Any]:
     return {name: getattr(arguments, name) for name in GOAL_OPTIONS}
 
 
-def _runs(arguments: argparse.Namespace) -> list[Run]:
+def _runs(arguments: argparse.Namespace, *, by_size: bool = False) -> list[Run]:
     runs = load_all(*arguments.runs)
     if arguments.only or arguments.without:
         runs = select(runs, arguments.only, without=arguments.without)
@@ -79,10 +84,25 @@ def _runs(arguments: argparse.Namespace) -> list[Run]:
     if arguments.from_branch:
         runs = from_branch(runs)
     if arguments.best:
-        runs = best(runs, **_goal(arguments), clock=arguments.clock, per=arguments.per)
+        sizes = sorted({run.parameters for run in runs})
+        groups = [[run for run in runs if run.parameters == size] for size in sizes] if by_size else [runs]
+        choose = functools.partial(best, **_goal(arguments), clock=arguments.clock, per=arguments.per)
+        runs = [run for group in groups for run in choose(group)]
     elif arguments.per:
         raise InputError("--per is for --best; add that")
     return rename(runs, dict(arguments.rename)) if arguments.rename else runs
+
+
+def _ladder(arguments: argparse.Namespace) -> list[Run] | Path:
+    tables = [path for path in arguments.runs if table_path(path)]
+    if not tables:
+        return _runs(arguments, by_size=True)
+    if len(arguments.runs) > 1:
+        raise InputError(f"{tables[0]} is a table, and must be the whole ladder; join the rows in one file")
+    for option in ("only", "without", "best", "per", "rename"):
+        if getattr(arguments, option):
+            raise InputError(f"{_flag(option)} is for runs; leave it out, and edit the table instead")
+    return Path(tables[0])
 
 
 def _save(files: dict[Path, Callable[[Path], object]], *lines: str) -> None:
@@ -117,15 +137,25 @@ def _table(arguments: argparse.Namespace) -> None:
     _save(files, *lines)
 
 
+def _extrapolate(arguments: argparse.Namespace) -> None:
+    if arguments.csv and any(
+        arguments.csv.resolve() == path.expanduser().resolve() for path in arguments.runs
+    ):
+        raise InputError(f"--csv would replace the ladder {arguments.csv}; name another file")
+    table, text = extrapolation(_ladder(arguments), arguments.to, arguments.baseline, arguments.confidence)
+    _save({arguments.csv: functools.partial(write_csv, table)} if arguments.csv else {}, text)
+
+
 def _plot(arguments: argparse.Namespace) -> None:
-    taken = inspect.signature(arguments.draw).parameters.keys() - {"runs"}
+    subject, *taken = inspect.signature(arguments.draw).parameters
     options = {name: value for name, value in vars(arguments).items() if name in taken and value is not None}
     for name, value in _goal(arguments).items():
         if value is not None and name not in taken and not arguments.best:
             raise InputError(f"this plot takes {_flag(name)} only to choose with --best; add that")
     if arguments.draw is plot.sensitivity:
         arguments.best = False  # it takes the best at each value, and needs them all for that
-    figure: Figure = arguments.draw(_runs(arguments), **options)
+    read: Callable[[argparse.Namespace], object] = _ladder if subject == "ladder" else _runs
+    figure: Figure = arguments.draw(arguments.table if subject == "table" else read(arguments), **options)
     if arguments.math:
         plot.typeset(figure)
     _save({arguments.out: functools.partial(plot.save, figure, width=arguments.width)})
@@ -188,6 +218,10 @@ def _add_choices(command: argparse.ArgumentParser) -> None:
     goals = command.add_argument_group("to judge arms by something other than their final loss")
     for option, settings in GOAL_OPTIONS.items():
         goals.add_argument(_flag(option), **settings)
+    _add_arm_choices(command)
+
+
+def _add_arm_choices(command: argparse.ArgumentParser) -> None:
     arms = command.add_argument_group(
         "to choose and name arms",
         "ARM is a name, a method, a part such as diloco.every=30, or a pattern with *",
@@ -207,15 +241,38 @@ def _add_choices(command: argparse.ArgumentParser) -> None:
     arms.add_argument("--math", action="store_true", help="typeset what stands between two $ in a name")
 
 
+def _add_ladder(command: argparse.ArgumentParser) -> None:
+    """A ladder is about final losses, so it takes no goal and no network."""
+    command.add_argument(
+        "runs",
+        nargs="+",
+        type=Path,
+        metavar="LADDER",
+        help="a folder above runs of several sizes, or a CSV file",
+    )
+    command.set_defaults(
+        clock="simulated", from_branch=False, **dict.fromkeys(GOAL_OPTIONS | NETWORK_OPTIONS)
+    )
+    _add_arm_choices(command)
+
+
 def _add_command(
     commands: "argparse._SubParsersAction[argparse.ArgumentParser]",
     name: str,
     summary: str,
     action: Callable[[argparse.Namespace], None],
     subjects: Iterable[str] = (),
+    reads: str = "runs",
 ) -> argparse.ArgumentParser:
     command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
     command.set_defaults(action=action)
+    if reads == "ladder":
+        _add_ladder(command)
+        return command
+    if reads == "table":
+        command.add_argument("table", type=Path, metavar="PLAN.csv", help="what skerry plan --csv wrote")
+        command.set_defaults(math=False, **dict.fromkeys(GOAL_OPTIONS))
+        return command
     for subject in subjects:
         command.add_argument(subject, metavar=subject.upper(), help=PLOT_SUBJECTS[subject])
     command.add_argument(
@@ -236,7 +293,12 @@ def _add_plots(parser: argparse.ArgumentParser) -> None:
         draw = getattr(plot, name)
         parameters = inspect.signature(draw).parameters
         command = _add_command(
-            kinds, name.replace("_", "-"), draw.__doc__, _plot, PLOT_SUBJECTS.keys() & parameters
+            kinds,
+            name.replace("_", "-"),
+            draw.__doc__,
+            _plot,
+            PLOT_SUBJECTS.keys() & parameters,
+            next(iter(parameters)),
         )
         command.set_defaults(draw=draw)
         command.add_argument(
@@ -268,6 +330,21 @@ def _parser() -> argparse.ArgumentParser:
     )
 
     _add_plots(commands.add_parser("plot", help="save a plot"))
+
+    summary = "predict each method's loss at a larger size, from runs of several sizes"
+    far = _add_command(commands, "extrapolate", summary, _extrapolate, reads="ladder")
+    far.add_argument("--to", required=True, **PLOT_OPTIONS["to"])
+    far.add_argument("--baseline", **PLOT_OPTIONS["baseline"])
+    far.add_argument(
+        "--confidence",
+        type=float,
+        default=CONFIDENCE,
+        metavar="SHARE",
+        help=f"of the intervals ({CONFIDENCE})",
+    )
+    far.add_argument(
+        "--csv", type=_file_ending_in("csv"), metavar="FILE", help="also write the numbers there"
+    )
 
     summary = "follow the live runs: their progress, losses, traffic and the time left"
     live = commands.add_parser("watch", help=summary, description=summary, allow_abbrev=False)

@@ -1,4 +1,4 @@
-"""Bandwidths and times, spelled as the program spells them."""
+"""Bandwidths, times and sizes, spelled as the program spells them."""
 
 import math
 import re
@@ -7,6 +7,7 @@ from skerry.errors import InputError
 
 NUMBER = r"(?:\d+(?:_\d+)*\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 PREFIXES = {"": 1, "k": 1e3, "m": 1e6, "g": 1e9, "t": 1e12, "ki": 2**10, "mi": 2**20, "gi": 2**30}
+WEIGHT_SUFFIXES = {"": 1, "k": 1e3, "m": 1e6, "b": 1e9, "g": 1e9, "t": 1e12}
 DAY = 86400
 YEAR = 365.25 * DAY
 SECONDS = {
@@ -54,6 +55,27 @@ def parse_seconds(text: str) -> float:
     if not math.isfinite(value := number * SECONDS.get(unit.lower(), math.nan)):
         raise InputError(f"a time needs a unit, as in 50ms or 0.1s, got {text!r}")
     return value
+
+
+def parse_weights(value: float | str) -> int:
+    """A model's size, such as 8e9, 8B or 35,000,000."""
+    text = str(value).strip()
+    # No model has a fraction of a weight, so groups of three digits are thousands.
+    if grouped := re.fullmatch(r"([1-9]\d{0,2}([,.'\u2019\s])\d{3}(?:\2\d{3})*)(?:(?!\2)[.,]0+)?", text):
+        text = re.sub(r"\D", "", grouped[1])
+    if re.fullmatch(r"[1-9]\d{0,2},\d{3}\s*[a-zA-Z]", text):
+        raise InputError(f"the comma in {value!r} may mark thousands or decimals; write all its digits")
+    number, unit = _split(text.replace(",", "."))
+    count = number * WEIGHT_SUFFIXES.get(unit.lower(), math.nan)
+    if not 1 <= count < 1e18 or (count < 1e4 and not math.isclose(count, round(count))):
+        raise InputError(f"a number of weights is written as 8e9, 8B or 8000000000, got {value!r}")
+    return round(count)
+
+
+def format_weights(count: float) -> str:
+    rounded = float(f"{count:.3g}")
+    suffix = next((name for name in "TBMk" if rounded >= WEIGHT_SUFFIXES[name.lower()]), "")
+    return f"{rounded / WEIGHT_SUFFIXES[suffix.lower()]:g}{suffix}"
 
 
 def format_bytes(count: float) -> str:

@@ -7,10 +7,12 @@ from skerry.plot.formulas import typeset as typeset
 from skerry.plot.merging import counted
 from skerry.plot.paper import fit as fit
 from skerry.plot.paper import save as save
+from skerry.plot.plans import plan
 from skerry.plot.recorded import series
 from skerry.plot.replicas import correlations, drift, node_losses
 from skerry.plot.settings import sensitivity
 from skerry.plot.shares import timeline
+from skerry.plot.sizes import size
 from skerry.plot.timing import time_to_target
 
 # The kinds of plot, for each of which the command line has a command.
@@ -24,8 +26,10 @@ __all__ = [
     "loss",
     "node_losses",
     "perplexity",
+    "plan",
     "sensitivity",
     "series",
+    "size",
     "staleness",
     "time_to_target",
     "timeline",

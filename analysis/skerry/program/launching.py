@@ -57,7 +57,7 @@ def option_words(options: Options | None) -> list[str]:
     if not isinstance(options, Mapping | None):
         raise InputError(f'options must be a dict, such as {{"diloco.lr": 0.4}}, got {options!r}')
     for key in options or {}:
-        if not isinstance(key, str) or not re.fullmatch(r"\w[^=\s]*\.[^=\s]+", key):
+        if not isinstance(key, str) or not re.fullmatch(r"\w[^=\s]*\.[^=\s]+", re.sub(r",\s+", ",", key)):
             raise InputError(f'an option needs its section and no dashes, as in "run.steps", got {key!r}')
     words = []
     for key, value in (options or {}).items():
@@ -139,13 +139,21 @@ def calibrate(
 
 
 def plan(*configs: Folder, options: Options | None = None, quiet: bool = False) -> pd.DataFrame:
-    """The table of `skerry plan`, with a row per strategy or run. It predicts time, not loss."""
+    """The table of `skerry plan`, with a row per strategy or run. With plan.ladder, it has losses too."""
     with tempfile.TemporaryDirectory(prefix="skerry-") as scratch:
         csv = Path(scratch, "plan.csv")
         words = ["plan", *map(file_word, configs), *option_words(options), "--csv", str(csv)]
         launch(words, quiet=quiet).check()
-        types = {"strategy": str, "setting": str, "fits": "boolean"}
-        blanks = {name: [""] for name in ("fits", "node_cost", "egress_cost", "cost")}
+        return read_plan(csv)
+
+
+def read_plan(csv: Path) -> pd.DataFrame:
+    types = {"strategy": str, "setting": str, "method": str, "fits": "boolean"}
+    optional = "fits node_cost egress_cost cost loss low high gap_percent gap_low gap_high"
+    blanks = {name: [""] for name in optional.split()}
+    try:
         return pd.read_csv(
             csv, dtype=types, keep_default_na=False, na_values=blanks, float_precision="round_trip"
         )
+    except ValueError as error:
+        raise InputError(f"cannot read {csv} ({error}); name a file that skerry plan --csv wrote") from error

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import skerry
 from harness import results, strategy, train
@@ -83,6 +84,19 @@ def random_figure(kind, chance, study, others):
         return plot.time_to_target(
             several(run), reached, bandwidths=["2Mbps", f"{chance.choice([3, 20, 1e6])}Mbps"]
         )
+    if kind == "size":
+        sizes = 10 ** chance.uniform(3, 9) * 2.0 ** np.arange(5)
+        names = ["ddp", *(name() for _ in range(chance.choice([1, 12])))]
+        rows = [
+            (each, round(size), (2 + (size / sizes[0]) ** -0.3) * (1 + number / 300))
+            for number, each in enumerate(names)
+            for size in sizes
+        ]
+        return plot.size(pd.DataFrame(rows, columns=["method", "parameters", "loss"]), round(9 * sizes[-1]))
+    if kind == "plan":
+        rows = [("diloco", name(), 10 ** chance.uniform(3, 8), 12.5, 2, 1.9, 2.1) for _ in range(9)]
+        columns = ["strategy", "setting", "seconds", "cost", "loss", "low", "high"]
+        return plot.plan(pd.DataFrame(rows, columns=columns))
     if kind == "labels":
         counts = np.arange(6 * chance.choice([10, 30])).reshape(6, -1) * 1e5
         return plot.labels(named(replace(run, arrays=run.arrays | {"partition/labels": counts})))
