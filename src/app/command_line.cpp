@@ -110,7 +110,7 @@ Usage:
 
   train      runs, or resumes, the run that the options describe
   sweep      does that for each run of a study: a base config, arms and a grid
-  plan       predicts each strategy's time, traffic and cost, with no data, no weights and no training
+  plan       predicts each strategy's time, traffic and cost without training, and with plan.ladder its loss
   calibrate  measures the links between the ranks and a model's step, and writes them as a [network] section
   retime     gives a run's simulated times on another network, with no training
   eval       scores the model of a finished or stopped run, on its own validation data or on other data

@@ -57,6 +57,9 @@ class PythonBridge {
 
   /// The tokenizer that a model's metadata holds, or else the one that its entry `tokenizer` names.
   virtual Tokenizer open_tokenizer(const std::map<std::string, std::string>& metadata) = 0;
+
+  /// The losses that a ladder predicts for a plan's rows. Both are JSON, as planner/ladder.cpp has them.
+  virtual std::string ask_ladder(const std::filesystem::path& ladder, const std::string& rows) = 0;
 };
 
 // Options that the bridge reads, unless the factory has an argument of that name.

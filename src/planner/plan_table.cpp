@@ -35,12 +35,27 @@ struct PlanColumn {
 
 bool has_real_stack(const PlanRow& row) { return row.stack != "ideal"; }
 
+// Such as "2.105 (2.051 to 2.160)".
+std::string with_interval(const std::array<double, 3>& values, int decimals, const char* unit = "") {
+  const auto text = [&](size_t i) { return format_fixed(values.at(i), decimals) + unit; };
+  return concat(text(0), " (", text(1), " to ", text(2), ")");
+}
+
+bool has_gap(const PlanRow& row) { return row.predicted && row.predicted->gap_percent; }
+
 const std::vector<PlanColumn> plan_columns{
     {"Strategy", [](const PlanRow& row) { return row.strategy; }},
     {"Setting", [](const PlanRow& row) { return row.setting; }},
     {"Tokens", [](const PlanRow& row) { return format_count(std::llround(row.forecast.tokens)); },
      [](const PlanRow& row) { return row.has_fewer_tokens; }},
     {"Time", [](const PlanRow& row) { return format_seconds(row.forecast.seconds); }},
+    {"Loss", [](const PlanRow& row) { return row.predicted ? with_interval(row.predicted->loss, 3) : "-"; },
+     [](const PlanRow& row) { return row.predicted.has_value(); }},
+    {"Gap",
+     [](const PlanRow& row) {
+       return has_gap(row) ? with_interval(*row.predicted->gap_percent, 2, "%") : "-";
+     },
+     has_gap},
     {"Stack", [](const PlanRow& row) { return row.stack; }, has_real_stack},
     {"Ideal time", [](const PlanRow& row) { return format_seconds(row.ideal_seconds); }, has_real_stack},
     {"Computing", [](const PlanRow& row) { return share_of(row, row.forecast.computing_s); }},
@@ -81,6 +96,15 @@ std::string csv_text(const std::string& text) {
   return concat(std::quoted(concat(is_formula ? "'" : "", text), '"', '"'));
 }
 
+std::string csv_losses(const PlanRow& row) {
+  if (!row.predicted) return ",,,,,,,";
+  std::string text = "," + csv_text(row.predicted->method);
+  for (const double number : row.predicted->loss) text += "," + format_real(number);
+  if (!row.predicted->gap_percent) return text + ",,,";
+  for (const double number : *row.predicted->gap_percent) text += "," + format_real(number);
+  return text;
+}
+
 }  // namespace
 
 std::string format_plan(std::vector<PlanRow> rows) {
@@ -99,12 +123,14 @@ std::string format_plan(std::vector<PlanRow> rows) {
 
 std::string plan_as_csv(std::vector<PlanRow> rows) {
   sort_by_time(rows);
+  const bool has_ladder = std::ranges::any_of(rows, &PlanRow::has_ladder);
   std::string text = concat(
       "strategy,setting,nodes,parameters,steps,tokens,seconds,computing,waiting,communicating,absent,bytes,"
       "utilisation,extrapolated",
       rows.front().needed_bits_per_s ? ",needed_bits_per_second" : "",
       ",stack,ideal_seconds,sent_bytes,received_bytes,between_regions_bytes,memory_bytes,fits,node_cost,"
-      "egress_cost,cost\n");
+      "egress_cost,cost",
+      has_ladder ? ",method,loss,low,high,gap_percent,gap_low,gap_high\n" : "\n");
   for (const PlanRow& row : rows) {
     const RunForecast& forecast = row.forecast;
     text += concat(csv_text(row.strategy), ",", csv_text(row.setting), ",", row.nodes, ",", row.parameters,
@@ -122,7 +148,7 @@ std::string plan_as_csv(std::vector<PlanRow> rows) {
     text += !row.fits ? "," : *row.fits ? ",true" : ",false";
     for (const double cost : {forecast.node_cost, traffic.egress_cost, cost_of(row)})
       text += "," + (row.has_prices ? format_real(cost) : "");
-    text += "\n";
+    text += (has_ladder ? csv_losses(row) : "") + "\n";
   }
   return text;
 }

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "planner/ladder.hpp"
 #include "spec/run_spec.hpp"
 
 namespace skerry {
@@ -23,6 +24,8 @@ struct PlanRow {
   std::optional<bool> fits{};                 ///< in the cards of every node, if those are named
   std::optional<double> needed_bits_per_s{};  ///< for the wanted utilisation; infinite if none gives it
   bool has_fewer_tokens = false;              ///< than another row, which format_plan() works out
+  bool has_ladder = false;
+  std::optional<PredictedLoss> predicted{};
 };
 
 /// Both sort the rows by their time.

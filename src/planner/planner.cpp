@@ -14,7 +14,7 @@ namespace skerry {
 namespace {
 
 // The budget at which training is compute-optimal (Hoffmann et al. 2022, arXiv 2203.15556).
-constexpr int64_t tokens_per_weight = 20;
+constexpr double usual_tokens_per_weight = 20;
 
 bool is_set(const Config& config, const std::string& key) {
   return config.contains(key) && !config.at(key).text.empty() && config.at(key).text != "none" &&
@@ -83,17 +83,37 @@ std::string describe_length(const RunSpec& spec) {
 
 std::string describe_network(const RunSpec& spec) { return "  network   " + spec.network.describe(); }
 
+LadderQuestion question_of(const RunSpec& spec, const PlanRow& row, const std::string& name) {
+  LadderQuestion question{row.setting.empty() ? row.strategy : concat(row.strategy, " (", row.setting, ")"),
+                          name,
+                          row.parameters,
+                          row.forecast.tokens,
+                          {}};
+  for (const Option& option : spec.options().declared()) {
+    if (option.effect != Effect::training || option.value.empty()) continue;
+    question.options[option.key] = option.value;
+    if (spec.options().given(option.key) != nullptr && !option.is_at_default())
+      question.changed.push_back(option.key);
+  }
+  return question;
+}
+
 class Planner {
  public:
   /// `trunk` is the number of an earlier row, which this one branches from at `step`, or else at its end.
   void add(const Config& given, const std::string& name, std::optional<size_t> trunk = {},
            std::optional<int64_t> step = {}) {
+    const fs::path ladder = ladder_path(given);
+    if (!specs_.empty() && ladder != ladder_)
+      throw InputError("all rows of a plan need the same plan.ladder; set it once, for the whole study");
+    ladder_ = ladder;
     Plannable plannable(given);
     auto spec = spec_of(plannable);
     std::vector<IdleOption> idle = spec->idle;
-    // The plan uses the first two, and turns evaluations off by itself.
+    // The plan uses its own options, and turns evaluations off by itself.
     std::erase_if(idle, [](const IdleOption& option) {
-      return option.key == "plan.utilisation" || option.key == "plan.rows" || option.key.starts_with("eval.");
+      return option.key == "plan.utilisation" || option.key == "plan.rows" || option.key == "plan.ladder" ||
+             option.key.starts_with("eval.");
     });
     require_effect(idle);
     const int64_t first_step = trunk ? step.value_or(specs_.at(*trunk)->steps) : spec->first_step;
@@ -127,6 +147,8 @@ class Planner {
     for (const std::string& text : notes_on(*spec, row)) note(text);
     for (const std::string& warning : spec->warnings) note(concat("Warning: ", warning, "."));
     shared_.add(plannable.config, idle);
+    row.has_ladder = !ladder_.empty();
+    questions_.push_back(question_of(*spec, row, name));
     rows_.push_back(std::move(row));
     starts_.push_back(std::move(start));
     specs_.push_back(std::move(spec));
@@ -134,12 +156,40 @@ class Planner {
 
   bool is_empty() const { return rows_.empty(); }
 
+  /// Gives each row the loss that plan.ladder predicts for it, if any.
+  void predict_losses() {
+    if (ladder_.empty()) return;
+    const LadderAnswer answer = ask_ladder(ladder_, questions_);
+    for (const std::string& text : answer.notes) note(text);
+    for (size_t row = 0; row < rows_.size(); ++row) {
+      rows_[row].predicted = answer.losses.at(row);
+      const FailureSettings& failures = specs_[row]->settings.failures;
+      if (rows_[row].predicted && (failures.is_random() || failures.is_timed))
+        note("Failures count in the times, but in the losses only as far as the ladder's runs had them.");
+    }
+  }
+
+  /// Adds a row for each of the ladder's methods that has other settings than the rows so far.
+  void add_ladders_methods(const Config& config) {
+    if (ladder_.empty()) return;
+    for (const auto& [name, options] : ask_ladder(ladder_, questions_).unplanned) {
+      Config own = config;
+      for (auto& [key, setting] : own) setting.is_shared = true;
+      overlay(own, options);
+      try {
+        add(own, name);
+      } catch (const InputError& error) {
+        note(concat("There is no row for one of the ladder's methods: ", error.what(), "."));
+      }
+    }
+  }
+
   /// Takes out the rows whose nodes do not train one model, unless they are asked for or no others are there.
   void leave_out_separate_models() {
     std::vector<PlanRow> kept;
     std::vector<std::string> others;
     for (size_t row = 0; row < rows_.size(); ++row) {
-      if (specs_[row]->settings.plan.shows_all || trains_one_model(*specs_[row])) {
+      if (specs_[row]->settings.plan.shows_all || rows_[row].predicted || trains_one_model(*specs_[row])) {
         kept.push_back(rows_[row]);
       } else {
         others.push_back(rows_[row].strategy);
@@ -173,9 +223,10 @@ class Planner {
     }
     if (!heading.empty()) log.line(heading);
     log.line(format_plan(rows_));
-    log.line(
-        "\nThis predicts time, not loss: on equal tokens, a strategy that sends less may end with a worse "
-        "model.");
+    log.line(ladder_.empty() ? "\nThis predicts time, not loss: on equal tokens, a strategy that sends less "
+                               "may end with a worse "
+                               "model. With plan.ladder, it predicts that too."
+                             : "");
     for (const std::string& text : notes_) log.line(text);
   }
 
@@ -199,12 +250,11 @@ class Planner {
     const int nodes = usual_nodes(config);
     if (!is_set(config, "run.steps") && !is_set(config, "run.tokens") && !is_set(config, "run.epochs") &&
         !is_set(config, "run.rounds") && !is_set(config, "run.tokens-per-weight")) {
-      config["run.steps"] = {config.contains("run.from") ? "1e9" : "1"};
-      const int64_t weights = RunSpec(config, nodes).model.layout().size();
-      config.erase("run.steps");
-      config["run.tokens"] = {concat(tokens_per_weight * weights)};
-      note(
-          concat("The budget is taken to be ", tokens_per_weight, " tokens per weight; run.tokens sets it."));
+      const auto of_ladder = ladder_.empty() ? std::nullopt : ask_ladder(ladder_, {}).tokens_per_weight;
+      const std::string ratio = format_real(of_ladder.value_or(usual_tokens_per_weight));
+      config["run.tokens-per-weight"] = {ratio};
+      note(concat("The budget is taken to be ", ratio, " tokens per weight",
+                  of_ladder ? ", as in the ladder" : "", "; run.tokens sets it."));
     }
     return std::make_unique<RunSpec>(config, nodes);
   }
@@ -233,6 +283,8 @@ class Planner {
   std::vector<std::unique_ptr<RunSpec>> specs_;
   std::vector<Start> starts_;
   std::vector<PlanRow> rows_;
+  fs::path ladder_;
+  std::vector<LadderQuestion> questions_;  // for each row
   std::vector<std::string> notes_;
   SharedOptions shared_;
 };
@@ -243,6 +295,7 @@ void plan_config(const Config& config, const fs::path& csv, Log& log) {
   Planner planner;
   if (is_set(config, "strategy.kind") || is_set(config, "strategy.stages")) {
     planner.add(config, "");
+    planner.predict_losses();
     planner.report(csv, log);
     return;
   }
@@ -261,6 +314,8 @@ void plan_config(const Config& config, const fs::path& csv, Log& log) {
     }
   }
   if (planner.is_empty()) std::rethrow_exception(first_error);
+  planner.add_ladders_methods(config);
+  planner.predict_losses();
   planner.leave_out_separate_models();
   for (const auto& [reason, kinds] : left_out)
     planner.note(concat("There is no row for ", join(kinds, " or "), ": ", reason, "."));
@@ -277,6 +332,7 @@ void plan_study(const StudyFile& study, const fs::path& csv, Log& log) {
       throw InputError(run.name, ": ", error.what());
     }
   }
+  planner.predict_losses();
   planner.report(csv, log);
 }
 

@@ -58,6 +58,14 @@ class Bridge final : public PythonBridge {
     return [restore] { in_python(ExitCode::failed, [&] { (*restore)(); }); };
   }
 
+  std::string ask_ladder(const std::filesystem::path& ladder, const std::string& rows) override {
+    return in_python(ExitCode::failed, [&] {
+      return py::module_::import("skerry.ladders.planning")
+          .attr("answer")(python_path(ladder), rows)
+          .cast<std::string>();
+    });
+  }
+
   Tokenizer open_tokenizer(const std::map<std::string, std::string>& metadata) override {
     using Ids = std::vector<int64_t>;
     return in_python(ExitCode::bad_input, [&] {

@@ -61,7 +61,8 @@ void declare_conditions(const RunSpec& spec) {
   settings.run.section.used_only_if(
       {"twin-generators"}, {spec.has_plugins() || std::ranges::any_of(spec.options().declared(), is_python),
                             "data.factory", "or other Python code is given"});
-  settings.plan.section.used_only_if({"utilisation", "rows"}, {false, "the command", "is skerry plan"});
+  settings.plan.section.used_only_if({"utilisation", "rows", "ladder"},
+                                     {false, "the command", "is skerry plan"});
 }
 
 }  // namespace skerry

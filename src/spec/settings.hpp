@@ -195,6 +195,9 @@ struct PlanSettings {
       section.refuse("rows", "must be all, or be left out; got '" + rows + "'");
     return rows == "all";
   }();
+  std::string ladder = section.text("ladder", "",
+                                    "a folder of runs of several sizes, or a CSV of their losses, from which "
+                                    "skerry plan predicts the loss");
 };
 
 struct Settings {
