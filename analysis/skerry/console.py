@@ -1,6 +1,7 @@
 """How the package's commands report warnings and errors."""
 
 import functools
+import io
 import sys
 import warnings
 from collections.abc import Iterator
@@ -14,6 +15,8 @@ def reporting(command: str) -> Iterator[None]:
     """Says each warning once, and turns an error into a line and one of the program's exit codes."""
     say_once = functools.cache(lambda text: print(f"{command}: warning: {text}", file=sys.stderr))
     warnings.showwarning = lambda message, *_, **__: say_once(str(message))
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors in ("strict", "surrogateescape"):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name may have letters that the locale lacks
     try:
         yield
     except StoppedError as error:

@@ -4,6 +4,7 @@ import csv
 import io
 import math
 import re
+import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -27,7 +28,7 @@ def _split(text: str, separator: str, source: str) -> Rows:
     reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
     try:
         for row in reader:
-            yield f"{source}:{reader.line_num}", [cell.strip(BLANKS) for cell in row]
+            yield f"{source}:{reader.line_num}", [unicodedata.normalize("NFKC", cell).strip(BLANKS) for cell in row]
     except csv.Error as error:
         raise InputError(f"{source}:{reader.line_num}: {error}; save the table as CSV again") from error
 

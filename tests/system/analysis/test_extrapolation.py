@@ -201,6 +201,11 @@ def test_a_malformed_table_is_refused_with_its_line(text, cause):
         extrapolate("ladder.csv")
 
 
+def test_a_name_is_one_method_however_its_accents_are_encoded():
+    table = ladder().assign(method=["ddp"] * 5 + ["caf\u00e9", "cafe\u0301"] * 2 + ["CAF\u00c9"])
+    assert extrapolate(table)["rungs"].to_dict() == {"ddp": 5, "caf\u00e9": 5}
+
+
 def test_sizes_are_read_as_people_write_them():
     spellings = ["1.3e9", "1,3B", "1 300 000 000", "1.300.000.000,00", "1'300'000'000", "1300M", 1.3e9]
     assert {parse_weights(each) for each in spellings} == {1_300_000_000}

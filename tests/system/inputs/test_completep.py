@@ -178,7 +178,7 @@ def test_an_export_has_the_runs_loss_in_transformers():
 
 
 def stream_sizes(model, shapes):
-    """The root mean square of the residual stream after the last block, after five steps. The first is the base."""
+    """The root mean square of the last residual stream after five steps. The first shape is the base."""
     from transformers import AutoModelForCausalLM
 
     arms = {
