@@ -49,8 +49,8 @@ std::optional<int64_t> first_changed_rate(const RunSpec& spec, int64_t old_steps
 }  // namespace
 
 bool is_limit(const std::string& key) {
-  return key == "run.steps" || key == "run.epochs" || key == "run.tokens" || key == "run.rounds" ||
-         key == "run.stop-at-loss" || key == "run.stop-at-time";
+  return key == "run.steps" || key == "run.epochs" || key == "run.tokens" || key == "run.tokens-per-weight" ||
+         key == "run.rounds" || key == "run.stop-at-loss" || key == "run.stop-at-time";
 }
 
 bool is_longer(const RunSpec& spec, const Metrics& earlier) {
