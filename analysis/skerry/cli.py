@@ -86,8 +86,8 @@ def _runs(arguments: argparse.Namespace, *, by_size: bool = False) -> list[Run]:
     if arguments.best:
         sizes = sorted({run.parameters for run in runs})
         groups = [[run for run in runs if run.parameters == size] for size in sizes] if by_size else [runs]
-        choose = functools.partial(best, **_goal(arguments), clock=arguments.clock, per=arguments.per)
-        runs = [run for group in groups for run in choose(group)]
+        choice = _goal(arguments) | {"clock": arguments.clock, "per": arguments.per}
+        runs = [run for group in groups for run in best(group, **choice)]
     elif arguments.per:
         raise InputError("--per is for --best; add that")
     return rename(runs, dict(arguments.rename)) if arguments.rename else runs

@@ -175,7 +175,7 @@ def assemble(points: list[Point], *, is_of_runs: bool) -> Ladder:
     methods = []
     for members in families.values():
         keys = _telling_keys(members)
-        by_setting = defaultdict(list)
+        by_setting: dict[tuple[str, ...], list[Point]] = defaultdict(list)
         for cell in _cells(members, keys):
             by_setting[tuple(cell[0].settings.get(key, "") for key in keys)] += _seeds_of(cell, is_of_runs)
         methods += [

@@ -5,6 +5,7 @@ import os
 import warnings
 from dataclasses import replace
 from pathlib import Path
+from typing import TypeAlias
 
 import pandas as pd
 
@@ -18,7 +19,7 @@ from skerry.reading.folders import Runs, as_runs
 from skerry.reading.run import Run
 from skerry.reading.upgrade import effect_of
 
-Source = Runs | pd.DataFrame  # or the path of a CSV file
+Source: TypeAlias = Runs | pd.DataFrame  # or the path of a CSV file
 
 
 def table_path(source: object) -> Path | None:

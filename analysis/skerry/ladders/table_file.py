@@ -28,7 +28,10 @@ def _split(text: str, separator: str, source: str) -> Rows:
     reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
     try:
         for row in reader:
-            yield f"{source}:{reader.line_num}", [unicodedata.normalize("NFKC", cell).strip(BLANKS) for cell in row]
+            yield (
+                f"{source}:{reader.line_num}",
+                [unicodedata.normalize("NFKC", cell).strip(BLANKS) for cell in row],
+            )
     except csv.Error as error:
         raise InputError(f"{source}:{reader.line_num}: {error}; save the table as CSV again") from error
 

@@ -31,7 +31,7 @@ def plan(table: pd.DataFrame | Folder, *, ax: Axes | None = None) -> Figure:
     for number, row in enumerate(rows.itertuples()):
         days, colour = row.seconds / DAY, style(number)["color"]
         ax.vlines(days, row.low, row.high, color=colour, linewidth=1)
-        (point,) = ax.plot(days, row.loss, linestyle="", color=colour, **marker(number) | {"markersize": 7})
+        (point,) = ax.plot(days, row.loss, linestyle="", color=colour, marker=marker(number)["marker"])
         cost = "" if pd.isna(row.cost) else f"cost {row.cost:{',.0f' if row.cost >= 100 else '.3g'}}"
         details = "; ".join(filter(None, [row.setting, cost]))
         entries.append((point, f"{row.strategy} ({details})" if details else row.strategy))
