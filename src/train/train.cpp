@@ -58,6 +58,7 @@ void dry_run(const RunSpec& spec, const Hardware& hardware, const World& world, 
     ScriptEvent("planned")
         .number("last_step", last_step)
         .number("fits", all_fit ? 1 : 0)
+        .number("parameters", spec.model.layout().size())
         .texts("options", options.resolved())
         .texts("effects", options.effects())
         .write();

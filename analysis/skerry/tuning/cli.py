@@ -20,7 +20,8 @@ def _parser() -> argparse.ArgumentParser:
         usage="%(prog)s STUDY.ini [--section.key VALUE ...] [--ranks K] [--overwrite]",
         description=__doc__,
         epilog="Besides the program's options, it takes --tune.target LOSS, --tune.target-accuracy SHARE, "
-        "--tune.within TIME, --tune.budget RUNS, --tune.seed SEED and --range.section.key 'LOW .. HIGH log'. "
+        "--tune.within TIME, --tune.budget RUNS, --tune.seed SEED, --tune.up-to WEIGHTS and "
+        "--range.section.key 'LOW .. HIGH log'. "
         "Exit codes: 0 finished, 2 bad input, 3 every trial diverged, 75 stopped, 1 anything else.",
         allow_abbrev=False,
     )

@@ -86,6 +86,8 @@ class Methods:
             for run in self._detached
             if run.name in tuned
         ]
+        if study.up_to is not None:  # an arm's last plan counts, and its periods must suit the shortest rung
+            plans.sort(key=lambda pair: -int(steps) if (steps := pair[1]["run.steps"]).isdigit() else 0)
         for arm, plan in plans:
             study.add_defaults(arm, {key: value for key, value in plan.items() if value != UNUSED})
         if not any(study.ranges(arm) for arm, _ in plans):
@@ -136,6 +138,7 @@ class Method:
         offered = self._program.study.ranges(methods.arm(listed))
         self._corners = [{**corner, **self._origin} for corner in _corners(offered)]
         self.plans = [self._program.plan(detached, corner) for corner in self._corners]
+        self.weights = self._program.weights[detached.name]
         self.ranges = {
             key: each
             for key, each in offered.items()

@@ -32,6 +32,7 @@ class Program:
         self.ranks = ranks
         self._lanes: Lanes | None = None
         self._plans: dict[object, dict[str, str]] = {}
+        self.weights: dict[str, int] = {}  # of each run that has been planned, by its name
         self._warnings: set[str] = set()
 
     @contextmanager
@@ -50,6 +51,7 @@ class Program:
         """The options that the run would have on the search's seed. Idle ones are UNUSED."""
         if (key := (run.name, *settings.items())) not in self._plans:
             planned = self._planned(run, settings, with_trunks)
+            self.weights[run.name] = planned["parameters"]
             plan = self._plans[key] = {
                 name: UNUSED if planned["effects"][name] == UNUSED and name != "eval.every" else value
                 for name, value in planned["options"].items()

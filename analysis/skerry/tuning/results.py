@@ -1,7 +1,7 @@
 """What a tuning found."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import pandas as pd
@@ -20,6 +20,7 @@ class Tuning:
     runs: list[Run]  # of those settings, on seeds that the search never saw
     table: pd.DataFrame  # `compare` of those runs, with a column for each tuned option
     trials: pd.DataFrame  # a row for each. Their values did the choosing, so the best of them are too good.
+    carried: dict[str, str] = field(default_factory=dict)  # for a larger rung, the one that lent its settings
 
     def __iter__(self) -> Iterator[Run]:
         return iter(self.runs)
@@ -32,9 +33,11 @@ class Tuning:
             effort = (
                 f"trials: {len(own)}, steps: {own['steps'].sum():,}, in whole runs: {own['cost'].sum():.1f}"
             )
+            if method in self.carried:
+                effort = f"carried from {self.carried[method]}"
             lines.append(
                 f"{method}: {found or 'every trial diverged'} ({effort})"
-                if len(own)
+                if len(own) or method in self.carried
                 else f"{method}: nothing to tune"
             )
         return "\n".join(lines)

@@ -1,6 +1,5 @@
 """Takes the tuner's own lines out of a study. The program reads all the others."""
 
-import codecs
 import difflib
 import math
 import re
@@ -11,8 +10,10 @@ from pathlib import Path
 from skerry.comparing.goals import Goal
 from skerry.errors import InputError
 from skerry.program.launching import Options, option_text
+from skerry.reading.text import BLANKS, read_text
 from skerry.tuning.defaults import default_ranges
 from skerry.tuning.ranges import Range, parse_range
+from skerry.units import parse_weights
 
 TUNE_KEYS = (
     "tune.target",
@@ -21,10 +22,10 @@ TUNE_KEYS = (
     "tune.budget",
     "tune.seed",
     "tune.defaults",
+    "tune.up-to",
 )
 # Varying these would change the question, and not the method.
 NOT_TUNED = re.compile(r"run\.(?!nodes|precision).*|(eval|network|failures|checkpoint|grid|study|tune)\..*")
-BLANKS = " \t\u00a0\u200b\ufeff"
 HEADING = re.compile(r"\[([^\]]*)\]")
 ENTRY = re.compile(r"([^#;=:][^=:]*)[=:](.*)")
 
@@ -57,13 +58,7 @@ def _value(text: str) -> str:
 
 
 def _read_lines(path: Path) -> list[str]:
-    try:
-        stored = path.read_bytes()
-        is_wide = stored.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        text = stored.decode("utf-16" if is_wide else "utf-8-sig", errors="surrogateescape")
-    except (OSError, UnicodeError) as error:
-        raise InputError(f"cannot read the study {path} ({error}); name a UTF-8 text file") from error
-    return re.split(r"\r\n?|\n", text)
+    return re.split(r"\r\n?|\n", read_text(path, "the study", errors="surrogateescape"))
 
 
 class StudyFile:
@@ -89,6 +84,7 @@ class StudyFile:
         self.goal = self._read_goal()
         self.budget = self._number("budget", 10)
         self.seed = int(self._number("seed", 0))
+        self.up_to = self._read_up_to()
 
     def text(self, *, with_trunks: bool) -> str:
         """The study for the program, with every line in its place, so that its messages fit the file."""
@@ -111,10 +107,25 @@ class StudyFile:
             {key: value for key, value in default_ranges(used).items() if key not in axes}
         )
 
+    def grid_lines(self) -> list[list[str]]:
+        """The options that each line of a grid varies together."""
+        return [
+            [key.strip(BLANKS).removeprefix("grid.") for key in keys.split(",")]
+            for source in [self._study, *self.arms.values(), self._flags]
+            for keys in source.under("grid.")
+        ]
+
     def _axes(self) -> set[str]:
-        return {
-            key for source in [self._study, *self.arms.values(), self._flags] for key in source.under("grid.")
-        }
+        return {key for keys in self.grid_lines() for key in keys}
+
+    def _read_up_to(self) -> int | None:
+        entry = (self._study.under("tune.") | self._flags.under("tune.")).get("up-to")
+        if entry is None or entry.text.lower() == "none":
+            return None
+        try:
+            return parse_weights(entry.text)
+        except InputError as error:
+            raise InputError(f"{entry.place}: tune.up-to: {error}") from None
 
     def _read_defaults(self) -> bool:
         has_ranges = any([self.ranges(arm) for arm in self.arms or [""]])
@@ -202,7 +213,7 @@ class StudyFile:
             given = {
                 key: each
                 for key, each in source.under("tune.").items()
-                if key not in ("budget", "seed", "defaults")
+                if key not in ("budget", "seed", "defaults", "up-to")
             }
             if not given:
                 continue

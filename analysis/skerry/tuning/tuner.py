@@ -23,6 +23,7 @@ from skerry.tuning.methods import Methods
 from skerry.tuning.program import Program, Settings
 from skerry.tuning.ranges import Interval
 from skerry.tuning.results import Tuning
+from skerry.tuning.rungs import lenders
 from skerry.tuning.search import Search, clear, describe, open_journal
 from skerry.tuning.study_file import StudyFile
 
@@ -84,9 +85,10 @@ class Tuner:
             if not (folder / JOURNAL).exists() and any(folder.glob("*")):
                 raise InputError(f"{folder} holds files that no search wrote; choose another run.out")
             journal = open_journal(folder)
+            methods = self._methods.prepare()
+            self._lenders = lenders(methods, study)
             self._searches = [
-                Search(method, study, journal, partial(self._say_of, method.name))
-                for method in self._methods.prepare()
+                Search(method, study, journal, partial(self._say_of, method.name)) for method in methods
             ]
 
     @_quiet_optuna()
@@ -101,6 +103,7 @@ class Tuner:
         # Workers spread out, so that more trials learn from others.
         first = (worker or 0) % len(self._searches)
         searches = self._searches[first:] + self._searches[:first]
+        searches = [search for search in searches if search.method.name not in self._lenders]
         self._side_by_side([partial(search_one, search) for search in searches if search.method.ranges])
 
     def _side_by_side(self, tasks: list[Callable[[], Found]]) -> list[Found]:
@@ -125,12 +128,13 @@ class Tuner:
 
     def confirm(self) -> Tuning:
         winners, tasks = {}, list[Callable[[], Run]]()
-        for search in self._searches:
-            name = search.method.name
-            if (settings := search.winner()) is None:
-                warnings.warn(f"every trial of {name} diverged; lower its ranges", stacklevel=2)
+        by_name = {search.method.name: search for search in self._searches}
+        for name, search in by_name.items():
+            lender = by_name[self._lenders.get(name, name)]
+            if (settings := lender.winner()) is None:
+                warnings.warn(f"every trial of {lender.method.name} diverged; lower its ranges", stacklevel=2)
                 continue
-            _warn_of_edges(search, settings)
+            _warn_of_edges(lender, settings)
             winners[name] = {key: typed(text) for key, text in settings.items()}
             search.record_winner(settings, self._methods.fresh_seeds)
             tasks += [
@@ -149,7 +153,7 @@ class Tuner:
             **{key: [winners[methods[arm]].get(key) for arm in table["arm"]] for key in tuned}
         )
         write_csv(table, out / "best.csv")
-        return Tuning(out, winners, runs, table, trials)
+        return Tuning(out, winners, runs, table, trials, self._lenders)
 
     def _say(self, text: str) -> None:
         if not self._quiet:

@@ -4,11 +4,13 @@ import math
 from dataclasses import replace
 from pathlib import Path
 
+import nbclient
+import nbformat
 import numpy as np
 import pandas as pd
 import pytest
 import skerry
-from harness import ROOT, call, results, train, trained
+from harness import ROOT, call, results, train, trained, words, write_study
 from harness import skerry as program
 
 STUDY = f"""
@@ -200,7 +202,47 @@ def test_a_plan_takes_a_table_by_its_names_and_columns():
     assert table.sort_values("nodes")["loss"].notna().tolist() == [True, False, False]
 
 
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:the best .* is at an end")
+def test_the_tuner_searches_the_small_rungs_and_carries_their_settings_up():
+    grid = "model.width, model.heads = 32, 2 | 8, 1 | 16, 2\nrun.nodes = 1, 2\nrun.seed = 1"
+    write_study(f"[tune]\nbudget = 2\nup-to = 10k\n[range]\noptim.lr = 1e-3 .. 0.1 log\n[grid]\n{grid}\n")
+    found = skerry.tune("study.ini", options={"model.parametrisation": "completep"}, quiet=True)
+    names = {
+        (width, nodes): f"model.width={width},model.heads={min(2, width // 8)},run.nodes={nodes}"
+        for width in (8, 16, 32)
+        for nodes in (1, 2)
+    }
+    assert found.carried == {names[32, nodes]: names[16, nodes] for nodes in (1, 2)}
+    assert set(found.trials["method"]) == set(names.values()) - found.carried.keys()
+    rates = {run.label: run.config["optim.lr"] for run in found}
+    for large, small in found.carried.items():
+        assert rates[large] == rates[small] == found.settings[small]["optim.lr"]
+        assert f"(carried from {small})" in repr(found)
+    # The winners' runs make a ladder of two methods, whatever rate each rung has.
+    with pytest.raises(skerry.InputError, match=r"ddp,run\.nodes=1; ddp,run\.nodes=2: 3 rungs are too few"):
+        skerry.extrapolate(found, 1e5)
+    with pytest.raises(skerry.InputError, match=r"raise tune\.up-to"):
+        skerry.tune("study.ini", options={"tune.up-to": 100, "run.out": "other"}, quiet=True)
+
+
 def test_the_example_studies_expand():
     for name, runs in [("ladder", 30), ("rates", 44)]:
         listed = call(["skerry", "sweep", ROOT / f"configs/ladder/{name}.ini", "--list"]).stdout
         assert len(listed.splitlines()) == runs
+
+
+@pytest.mark.slow
+def test_the_notebook_runs_on_a_small_ladder(ladder):
+    Path("configs").symlink_to(ROOT / "configs")
+    Path("runs").mkdir()
+    Path("runs/ladder").symlink_to(ladder)
+    larger = {"model.width": 56, "model.heads": 4, "run.seed": 3, "run.out": "runs/held-out"}
+    program("sweep", ladder.parents[1] / "ladder.ini", *words(larger))
+    notebook = nbformat.read(ROOT / "analysis/notebooks/5-from-small-runs-to-a-large-one.ipynb", as_version=4)
+    (folder := Path("analysis/notebooks")).mkdir(parents=True)
+    nbclient.execute(notebook, cwd=str(folder.resolve()), timeout=300)
+    shown = [str(cell.outputs) for cell in notebook.cells if cell.cell_type == "code"]
+    assert sum("image/png" in text for text in shown) == 2
+    assert "NaN" not in shown[2]
+    assert "reach no further" in shown[-1]
