@@ -154,7 +154,7 @@ def compare_by(runs: Runs, goal: Goal, *, each_seed: bool = False) -> pd.DataFra
             word if len(statuses) == 1 else f"{count} {word}" for word, count in statuses.items()
         )
         row = {"arm": arm.name, "seeds": len(arm.runs), "status": status, "nodes": arm.runs[0].nodes}
-        row["parameters"] = arm.runs[0].parameters
+        row["parameters"] = arm.runs[0].parameters or math.nan
         row |= (
             _final_scores(arm)
             | _totals(arm)

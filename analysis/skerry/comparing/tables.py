@@ -55,7 +55,7 @@ def _spread_over_clients(columns: pd.Index) -> str | None:
 def _cells(row: pd.Series) -> dict[str, str]:
     cells = {name: str(row[name]) for name in ("arm", "seeds", "status", "nodes")}
     if "parameters" in row:
-        cells["weights"] = f"{row['parameters']:,}"
+        cells["weights"] = "-" if math.isnan(row["parameters"]) else f"{row['parameters']:,.0f}"
     cells["steps"] = f"{row['steps']:,}"
     if "from_step" in row:
         cells["from step"] = f"{row['from_step']:,}"
@@ -106,7 +106,7 @@ def _cells(row: pd.Series) -> dict[str, str]:
 def readable(comparison: pd.DataFrame) -> pd.DataFrame:
     """The table of `compare` as text, with "not reached" and "diverged" in place of numbers."""
     says_nothing = {
-        "parameters": comparison["parameters"].nunique() == 1,
+        "parameters": comparison["parameters"].nunique(dropna=False) == 1,
         "received_bytes": np.allclose(comparison["received_bytes"], comparison["sent_bytes"]),
         "between_regions_bytes": not (comparison["between_regions_bytes"] > 0).any(),
     }
@@ -135,7 +135,7 @@ def notes(comparison: pd.DataFrame) -> list[str]:
         lines.append(
             "An automatic step time assumes 100 TFLOP/s. Give your own, as in --network.step-time 0.1s."
         )
-    if comparison["parameters"].nunique() == 1:
+    if (comparison["parameters"] == comparison["parameters"].iloc[0]).all():
         lines.append(f"The model has {comparison['parameters'].iloc[0]:,} weights.")
     if "from_step" in comparison:
         lines.append('Times, bytes, tokens and costs count from "from step". Steps and rounds count from 0.')

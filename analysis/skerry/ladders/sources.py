@@ -52,6 +52,8 @@ def _points_of(arm: Arm) -> list[Point]:
     for run in arm.runs:
         if run.config["eval.examples"] == 0:
             raise InputError(f"{run.name} was never evaluated; leave it out, or set eval.examples")
+        if not run.parameters:
+            raise InputError(f"{run.name} is too old to state its weights; leave it out, or use a CSV file")
         point = Point(family, run.parameters, math.nan, run.name, str(run.seed), settings)
         if run.status == "diverged":
             points.append(point)

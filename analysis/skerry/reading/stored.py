@@ -34,8 +34,8 @@ class Stored:
 
     @property
     def parameters(self) -> int:
-        """The number of weights that it trains."""
-        return int(self.attributes["parameters"])
+        """The number of weights that it trains, or 0 for a file of the first format, which does not say."""
+        return int(self.attributes.get("parameters", 0))
 
     @property
     def last_step(self) -> int:

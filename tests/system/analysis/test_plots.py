@@ -97,7 +97,8 @@ def test_time_to_a_target_follows_the_rings_closed_form(study):
 
 
 # These need runs of another kind, and have tests of their own.
-SPECIAL = {"accuracy", "sensitivity", "series", "client_scores", "counted", "labels", "staleness", "plan"}
+SPECIAL = {"accuracy", "sensitivity", "series", "client_scores", "counted", "labels", "staleness"}
+SPECIAL |= {"plan", "size"}
 
 
 @pytest.mark.slow
