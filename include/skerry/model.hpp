@@ -101,6 +101,17 @@ struct ModelTensors {
   }
 };
 
+/// A model whose blocks follow each other, as a pipeline needs it. Segment i ends with block i, and a last
+/// segment is all that follows the blocks.
+struct BlockOutline {
+  std::vector<double> flops;    ///< of each segment, in any unit
+  std::vector<int64_t> values;  ///< that each block hands on, for one example
+
+  /// The first and the last segment that use a weight, by its slot. Any other weight is taken to be used
+  /// where it is declared.
+  std::map<int, std::pair<int, int>> uses{};
+};
+
 /// One forward pass over one node's tensors.
 class Pass {
  public:
@@ -116,6 +127,15 @@ class Pass {
 
   /// A fresh mask at each call, and no dropout in evaluation.
   Dropout dropout(double rate) { return {training_ && drops_ ? rate : 0, key_.fold(dropouts_++), portion_}; }
+
+  /// A model that has an outline puts each block's output through this, so that a pipeline's codec can act on
+  /// it.
+  Tensor hand_on(int block, const Tensor& x) const { return at_cuts_ ? at_cuts_(block, x) : x; }
+
+  /// Empty unless something happens at a cut.
+  using AtCuts = std::function<Tensor(int block, const Tensor& x)>;
+  const AtCuts& at_cuts() const { return at_cuts_; }
+  void set_at_cuts(AtCuts at_cuts) { at_cuts_ = std::move(at_cuts); }
 
   /// In training, sets this step's entry of a series to the mean over the micro-batches. This does not wait
   /// for the device.
@@ -139,6 +159,7 @@ class Pass {
   bool training_;
   Key key_;
   Portion portion_;
+  AtCuts at_cuts_;
   bool drops_ = true;
   int64_t dropouts_ = 0;
   std::map<size_t, Tensor> recorded_;
@@ -167,6 +188,9 @@ class Model {
 
   /// The FLOPs of training on one example, beyond 6 for each weight and token. For the simulated clock.
   virtual double extra_flops() const { return 0; }
+
+  /// For a pipeline, given some examples on the CPU. It has no blocks unless the model can be cut.
+  virtual BlockOutline outline(const Batch& /*examples*/) const { return {}; }
 };
 
 using ModelFactory = std::function<std::unique_ptr<Model>(ModelSetup&)>;

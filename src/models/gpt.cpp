@@ -95,6 +95,13 @@ class Gpt final : public Model {
     return 6 * per_token * static_cast<double>(data_.tokens);
   }
 
+  BlockOutline outline(const Batch& /*examples*/) const override {
+    const auto blocks = static_cast<int>(shape_.layers);
+    std::vector flops(blocks, static_cast<double>(12 * shape_.width + data_.tokens));
+    flops.push_back(static_cast<double>(data_.vocab));
+    return {flops, std::vector(blocks, data_.tokens * shape_.width), {{tokens_.slot, {0, blocks}}}};
+  }
+
  private:
   struct Block {
     Layer attention_norm, qkv, merge, mlp_norm, expand, contract;
@@ -106,7 +113,7 @@ class Gpt final : public Model {
                        "; raise that");
     const Kernels& k = pass.kernels();
     Tensor x = k.embed(tokens, pass[tokens_], pass[positions_], pass.dropout(dropout_));
-    for (const Block& block : blocks_) {
+    for (int number = 0; const Block& block : blocks_) {
       const Tensor qkv = k.linear(k.layer_norm(x, pass[block.attention_norm]), pass[block.qkv]);
       if (!scales_.is_standard()) qkv.narrow(-1, 0, shape_.width).mul_(scales_.query_factor());
       const Tensor mixed = k.attention(qkv, shape_.heads, pass.dropout(dropout_));
@@ -115,6 +122,7 @@ class Gpt final : public Model {
       const Tensor hidden = tanh_gelu_ ? k.gelu_tanh(k.linear(normal, pass[block.expand]))
                                        : k.linear_gelu(normal, pass[block.expand]);
       x = scales_.add_branch(k, x, hidden, pass[block.contract], pass.dropout(dropout_));
+      x = pass.hand_on(number++, x);
     }
     return scales_.for_logits(k.layer_norm(x, pass[final_norm_]));
   }

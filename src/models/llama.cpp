@@ -190,16 +190,26 @@ class Llama final : public Model {
   }
 
   // Causal attention adds to the count, and an embedding that is not the head is looked up, not multiplied.
-  // Attention covers a triangle of queries and keys, from which a window cuts a smaller triangle.
   double extra_flops() const override {
     const auto tokens = static_cast<double>(data_.tokens);
     double squares = 0;
-    for (const Block& block : blocks_) {
-      const double cut = block.window > 0 ? std::max(0.0, tokens - static_cast<double>(block.window)) : 0;
-      squares += tokens * tokens - cut * cut;
-    }
+    for (const Block& block : blocks_) squares += attended_square(block);
     return 6 * (static_cast<double>(shape_.heads * shape_.head_size) * squares -
                 static_cast<double>(is_tied_ ? 0 : data_.vocab * shape_.width) * tokens);
+  }
+
+  BlockOutline outline(const Batch& /*examples*/) const override {
+    const auto blocks = static_cast<int>(blocks_.size());
+    const int64_t query_width = shape_.heads * shape_.head_size;
+    const int64_t weights =
+        shape_.width * (2 * query_width + 2 * shape_.kv_heads * shape_.head_size + 3 * shape_.hidden);
+    BlockOutline all{{}, std::vector(blocks, data_.tokens * shape_.width)};
+    for (const Block& block : blocks_)
+      all.flops.push_back(static_cast<double>(weights * data_.tokens) +
+                          static_cast<double>(query_width) * attended_square(block));
+    all.flops.push_back(static_cast<double>(data_.vocab * shape_.width * data_.tokens));
+    if (is_tied_) all.uses[tokens_.slot] = {0, blocks};
+    return all;
   }
 
  private:
@@ -210,6 +220,14 @@ class Llama final : public Model {
     Layer gate, up, down;
     int64_t window;
   };
+
+  // Attention covers a triangle of queries and keys, from which a window cuts a smaller triangle. This is
+  // twice that.
+  double attended_square(const Block& block) const {
+    const auto tokens = static_cast<double>(data_.tokens);
+    const double cut = block.window > 0 ? std::max(0.0, tokens - static_cast<double>(block.window)) : 0;
+    return tokens * tokens - cut * cut;
+  }
 
   Tensor gated(const Kernels& k, const Tensor& gate, const Tensor& x) const {
     if (activation_ == "silu") return k.gated_silu(gate, x);
@@ -227,7 +245,7 @@ class Llama final : public Model {
                       rotation);
     };
     Tensor x = k.look_up(tokens, pass[tokens_], padding_);
-    for (const Block& block : blocks_) {
+    for (int number = 0; const Block& block : blocks_) {
       Tensor normal = k.rms_norm(x, pass[block.attention_norm], epsilon_);
       Tensor queries = turned(k.linear(normal, pass[block.query]), block.query_norm);
       if (!scales_.is_standard()) queries = queries * scales_.query_factor();
@@ -238,6 +256,7 @@ class Llama final : public Model {
       normal = k.rms_norm(x, pass[block.mlp_norm], epsilon_);
       const Tensor gate = k.linear(normal, pass[block.gate]);
       x = scales_.add_branch(k, x, gated(k, gate, k.linear(normal, pass[block.up])), pass[block.down], {});
+      x = pass.hand_on(number++, x);
     }
     return scales_.for_logits(k.rms_norm(x, pass[final_norm_], epsilon_));
   }

@@ -87,10 +87,11 @@ auto run_passes(bool tf32, const Passes& passes) {
 }  // namespace
 
 ModelRunner::ModelRunner(const Model& model, at::Device device, const std::string& precision,
-                         bool prefers_fused)
+                         bool prefers_fused, const Cuts* cuts)
     : model_(&model),
       module_(dynamic_cast<const Module*>(&model)),
       kernels_(prefers_fused && device.is_cpu() ? &fused_kernels() : &plain_kernels()),
+      cuts_(cuts),
       device_(device),
       bf16_(precision == "bf16"),
       tf32_(precision != "fp32" && !device.is_cpu()) {}
@@ -122,11 +123,17 @@ MicroBatches ModelRunner::upload(const Batch& batch, int64_t micro_batch, int64_
 
 Tensor ModelRunner::forward(Pass& pass, const Batch& batch, bool weighs) const {
   seed_default_generators(generator_key(pass));
+  const auto crossed = cuts_ != nullptr ? std::make_shared<size_t>() : nullptr;
+  if (cuts_ != nullptr) pass.set_at_cuts(cuts_->of_pass(batch.inputs, pass.training(), crossed));
   std::optional<Autocast> autocast;
   if (bf16_) autocast.emplace(device_.type());
 
   const Tensor loss =
       weighs && module_ != nullptr ? module_->weighed_loss(pass, batch) : model_->loss(pass, batch);
+  if (pass.at_cuts() && *crossed != cuts_->count()) {
+    throw RunError("the model's pass crossed ", *crossed, " of the pipeline's ", cuts_->count(),
+                   " cuts; have it call each block once, and in C++ give each one's output to Pass::hand_on");
+  }
   if (loss.numel() != 1) throw RunError("the model's loss must be one number, got the shape ", loss.sizes());
   return loss.to(at::kFloat).reshape({});
 }
@@ -204,6 +211,8 @@ void ModelRunner::with_pass(const ModelTensors& tensors, const std::function<voi
   std::optional<Autocast> autocast;
   if (bf16_) autocast.emplace(device_.type());
   Pass pass(tensors, *kernels_, /*training=*/true, Key(0));
+  // A module gets its hooks now, since its rehearsal refuses any later change.
+  if (cuts_ != nullptr) pass.set_at_cuts([](int /*block*/, const Tensor& x) { return x; });
   run_passes(/*tf32=*/false, [&] { work(pass); });
 }
 

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "models/cuts.hpp"
 #include "models/gradient_watch.hpp"
 #include "models/module.hpp"
 #include "models/pass_sums.hpp"
@@ -36,12 +37,18 @@ struct MicroBatches {
 /// Runs the model forward and backward in the run's precision. Nothing here waits for the device.
 class ModelRunner {
  public:
-  /// `precision` is a value of run.precision. The fused kernels serve only a CPU.
-  ModelRunner(const Model& model, at::Device device, const std::string& precision, bool prefers_fused);
+  /// `precision` is a value of run.precision. The fused kernels serve only a CPU. `cuts` must outlive this.
+  ModelRunner(const Model& model, at::Device device, const std::string& precision, bool prefers_fused,
+              const Cuts* cuts = nullptr);
 
   at::Device device() const { return device_; }
   const Kernels& kernels() const { return *kernels_; }
   bool is_fused() const;
+
+  /// The micro-batch for a batch of that size: the pipeline's if a codec acts on those, or else `usual`.
+  int64_t micro_batch_for(int64_t batch, int64_t usual) const {
+    return cuts_ != nullptr ? cuts_->message_examples(batch).value_or(usual) : usual;
+  }
 
   /// Null unless the model is Python's.
   const Module* module() const { return module_; }
@@ -79,6 +86,7 @@ class ModelRunner {
   const Model* model_;
   const Module* module_;
   const Kernels* kernels_;
+  const Cuts* cuts_;
   at::Device device_;
   bool bf16_;
   bool tf32_;

@@ -48,6 +48,14 @@ class PythonModel final : public Module {
     });
   }
 
+  BlockOutline outline(const Batch& examples) const override {
+    return call([&] {
+      const py::tuple found = module_->attr("outline")(python_batch(examples), examples.size());
+      return BlockOutline{found[0].cast<std::vector<double>>(), found[1].cast<std::vector<int64_t>>(),
+                          found[2].cast<std::map<int, std::pair<int, int>>>()};
+    });
+  }
+
   void finish_pass(Pass& pass) const override {
     for (const auto& [name, parameter, weight] : parameters_) {
       const Tensor own = pass[weight];
@@ -150,6 +158,13 @@ class PythonModel final : public Module {
   }
 
   void lend_weights(const Pass& pass) const {
+    has_cuts_ = has_cuts_ || pass.at_cuts();
+    if (has_cuts_) {
+      call([&] {
+        module_->attr("set_at_cuts")(pass.at_cuts() ? py::object(py::cpp_function(pass.at_cuts()))
+                                                    : py::none());
+      });
+    }
     if (const at::Device device = pass[parameters_.front().weight].device(); device != device_) {
       call([&] { module_->attr("move_to")(device); });
       device_ = device;
@@ -178,6 +193,7 @@ class PythonModel final : public Module {
   mutable at::Device device_ = at::kCPU;
   mutable std::string weighing_;
   mutable bool parts_add_up_ = true;
+  mutable bool has_cuts_ = false;
   std::vector<Parameter> parameters_;
   std::vector<Weight> buffers_;
   std::vector<Series> series_;

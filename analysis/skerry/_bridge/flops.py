@@ -2,7 +2,7 @@
 
 import contextlib
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from math import prod
 from typing import Any
 
@@ -50,8 +50,9 @@ FORMULAS: dict[Any, Callable[..., int]] = {
 }
 
 
-def count_flops(forward: Callable[[], Tensor]) -> int:
-    """`forward` returns the loss. It runs as plain operations, which are the same on every machine."""
+@contextlib.contextmanager
+def counting() -> Iterator[FlopCounterMode]:
+    """Within it, a module runs as plain operations, which are the same on every machine."""
     with contextlib.ExitStack() as stack:
         # With oneDNN, an LSTM is one operation that the counter cannot look into.
         stack.callback(setattr, torch.backends.mkldnn, "enabled", torch.backends.mkldnn.enabled)
@@ -60,7 +61,12 @@ def count_flops(forward: Callable[[], Tensor]) -> int:
             stack.enter_context(torch.compiler.set_stance("force_eager"))
         stack.enter_context(torch.enable_grad())
         stack.enter_context(torch.autograd.set_multithreading_enabled(False))
-        counter = stack.enter_context(FlopCounterMode(display=False, custom_mapping=FORMULAS))
+        yield stack.enter_context(FlopCounterMode(display=False, custom_mapping=FORMULAS))
+
+
+def count_flops(forward: Callable[[], Tensor]) -> int:
+    """`forward` returns the loss."""
+    with counting() as counter:
         torch.autograd.backward(forward().sum())
         return int(counter.get_total_flops())
 

@@ -13,6 +13,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from torch.utils._pytree import tree_map_only
 
 from skerry._bridge.audit import Audit
+from skerry._bridge.blocks import AtCuts, Blocks, Outline
 from skerry._bridge.buffers import Buffer
 from skerry._bridge.dependencies import watching
 from skerry._bridge.entries import list_entries, same_values
@@ -87,6 +88,7 @@ class BoundModule:
         self.entries = list_entries(self.module.cpu())
         self.buffers = [Buffer(entry, self.module) for entry in self.entries if entry.role == "buffer"]
         self.audit = Audit(self.module, self.entries, getattr(inspect.unwrap(factory), "__globals__", {}))
+        self.blocks = Blocks(self.module, self.entries)
         self.parameter_names = list(inspect.signature(self.module.forward).parameters)
         self.call: Any = self.module
         self.device = torch.device("cpu")
@@ -97,6 +99,17 @@ class BoundModule:
 
     def compile(self) -> None:
         self.call = torch.compile(self.module)
+
+    def outline(self, batch: Any, examples: int) -> Outline:
+        with self.on_copies(("buffer", "weight")) as buffers:
+            found = self.blocks.outline(
+                lambda: self.run(self.module, buffers, batch, training=True), examples
+            )
+            self.finish_pass(buffers)
+            return found
+
+    def set_at_cuts(self, at_cuts: AtCuts | None) -> None:
+        self.blocks.set_at_cuts(at_cuts)
 
     def move_to(self, device: torch.device) -> None:
         self.device = device
