@@ -8,7 +8,7 @@ target_include_directories(skerry_core INTERFACE
 target_link_libraries(skerry_core PUBLIC skerry::torch)
 
 skerry_layer(base PRIVATE ZLIB::ZLIB nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
-skerry_layer(network USES base)
+skerry_layer(network USES base PRIVATE nlohmann_json::nlohmann_json)
 skerry_layer(kernels TORCH PRIVATE hwy::hwy)
 file(GLOB simd_sources kernels/cpu/*.cpp)
 set_source_files_properties(${simd_sources} PROPERTIES

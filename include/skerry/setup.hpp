@@ -54,6 +54,10 @@ struct Forecast {
   /// For a Group::exchange(): whom each of the live nodes sends to.
   std::function<Targets(int64_t step, const std::vector<int>& live)> targets{};
 
+  /// The names of the weights that it carries, unless it carries all. A pipeline sends it from the stages
+  /// that hold those.
+  std::vector<std::string> weights{};
+
   bool comes_at(int64_t step) const { return step <= last_step && at.ends_at(step); }
 };
 

@@ -39,6 +39,13 @@ Config complete(const Config& given, const fs::path& text) {
     defaults.insert(
         {{"model.layers", "2"}, {"model.heads", "2"}, {"model.width", "16"}, {"model.dropout", "0.1"}});
   }
+  if (given.contains("pipeline.stages")) {
+    defaults.erase("data.micro-batch");
+    defaults["data.batch"] = concat(2 * parse_integer(text_in(given, "pipeline.micro-batches")).value_or(3));
+    if (defaults.contains("model.layers"))
+      defaults["model.layers"] =
+          concat(std::max<int64_t>(2, parse_integer(given.at("pipeline.stages").text).value_or(2)));
+  }
   Config config = with({}, defaults);
   for (auto& [key, setting] : config) setting.layer = -1;
   for (const auto& [key, setting] : given) config[key] = setting;

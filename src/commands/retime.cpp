@@ -11,6 +11,7 @@
 #include "measure/summary.hpp"
 #include "measure/timeline.hpp"
 #include "spec/idle_options.hpp"
+#include "spec/pipelines.hpp"
 
 namespace skerry {
 namespace {
@@ -25,8 +26,9 @@ void require_network_keys(const Config& changes) {
   for (const auto& [key, setting] : changes) {
     if (std::ranges::find(known, key) != known.end()) continue;
     throw InputError(place_prefix(&setting),
-                     "retime takes the [network] options, plan.parameters and run.out, got ", key,
-                     is_network_key(key) ? suggestion(key, known) : "; anything else needs a new run");
+                     "retime takes the [network] options, those of [pipeline] but its codec, plan.parameters "
+                     "and run.out, got ",
+                     key, is_network_key(key) ? suggestion(key, known) : "; anything else needs a new run");
   }
 }
 
@@ -64,6 +66,12 @@ bool reaches_server(const Metrics& metrics) {
 void require_same_losses(const Metrics& metrics, const Config& changes) {
   const std::string effect = metrics.network_effect();
   const Config stored = stored_options(metrics);
+  for (const char* key : {"pipeline.stages", "pipeline.micro-batches"}) {
+    if (stored.contains("pipeline.codec") && changes.contains(key) &&
+        changes.at(key).text != text_in(stored, key))
+      throw InputError(
+          key, " decides where the run's pipeline.codec acts, and so the losses; train it again with that");
+  }
   const auto is_harmless = [&](const auto& change) {
     const auto& [key, setting] = change;
     return key == "run.out" || is_price_key(key) ||
@@ -85,8 +93,8 @@ std::string move_to_network(Metrics& metrics, const Config& changes, SharedOptio
   if (metrics.trunk) {
     Metrics trunk = *metrics.trunk;
     Config fitting = changes;
-    for (const char* key :
-         {"network.slowdown", "network.regions", "network.flops", "network.gpu", "network.gpus"}) {
+    for (const char* key : {"network.slowdown", "network.regions", "network.flops", "network.gpu",
+                            "network.gpus", "pipeline.regions"}) {
       const bool is_list =
           fitting.contains(key) && (metrics.nodes == 1 || split(fitting.at(key).text, ',').size() > 1);
       if (is_list && trunk.clients() != metrics.clients()) fitting.erase(key);
@@ -101,6 +109,8 @@ std::string move_to_network(Metrics& metrics, const Config& changes, SharedOptio
     config.erase("network.collective");
   overlay(config, changes);
   config.erase("run.out");
+  if (changes.contains("pipeline.regions") && !changes.contains("network.regions"))
+    config.erase("network.regions");
   Options options(config);
   const bool has_new_matrix = changes.contains(matrix_key);
   const NetworkSettings settings(options, has_new_matrix ? "" : metrics.links);
@@ -124,6 +134,7 @@ std::string move_to_network(Metrics& metrics, const Config& changes, SharedOptio
   shared.add(news, only_among(find_idle_options(options), news));
   metrics.inputs = with_network(metrics.inputs, matrix_fingerprint(settings, metrics, has_new_matrix));
   metrics.config = with_network(metrics.config, options.resolved());
+  if (network.pipeline() != nullptr && network.pipeline()->has_codec()) fix_cuts(options);
   if (!metrics.effects.empty()) metrics.effects = with_network(metrics.effects, options.effects());
   metrics.links = settings.matrix_text;
   forget_network(metrics);

@@ -10,6 +10,7 @@
 #include "io/metrics.hpp"
 #include "io/run_files.hpp"
 #include "kernels/fused.hpp"
+#include "models/cuts.hpp"
 #include "models/model_spec.hpp"
 #include "spec/settings.hpp"
 
@@ -78,6 +79,8 @@ std::string sample(const fs::path& folder, const std::string& prompt, const Conf
   const int64_t usable = std::min(shape.vocab, tokenizer.size);  // a model may have ids that mean nothing
   const ModelTensors tensors = views_of(model_spec.layouts(), model_spec.initial_state());
 
+  const std::unique_ptr<const Cuts> cuts = Cuts::of_weights(weights.saved().metadata);
+
   const at::NoGradGuard no_grad;
   std::vector<int64_t> ids = tokenizer.encode(prompt, /*with_end=*/false);
   ids.insert(ids.begin(), tokenizer.start.begin(), tokenizer.start.end());
@@ -86,8 +89,9 @@ std::string sample(const fs::path& folder, const std::string& prompt, const Conf
     throw InputError("the tokenizer gives ids beyond the model's ", shape.vocab, "; name another");
   for (int64_t i = 0; i < settings.length; ++i) {
     Pass pass(tensors, fused_kernels(), false, Key(0));
-    const Tensor logits =
-        model_spec.model().next_logits(pass, at::tensor(ids).slice(0, -shape.context).unsqueeze(0))[0];
+    const Tensor tokens = at::tensor(ids).slice(0, -shape.context).unsqueeze(0);
+    if (cuts) pass.set_at_cuts(cuts->of_pass(tokens, /*training=*/false));
+    const Tensor logits = model_spec.model().next_logits(pass, tokens)[0];
     ids.push_back(draw(logits.narrow(0, 0, usable), settings, Key(settings.seed).uniform(i)));
   }
   return tokenizer.decode({ids.begin() + std::ssize(tokenizer.start), ids.end()});

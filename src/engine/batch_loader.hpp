@@ -27,8 +27,9 @@ class BatchLoader {
     // The example that is added to a lone one is not counted, so the totals stay those of the forecast.
     const bool is_too_small = turn && host.size() < micro_batch.least;
     const Batch trained = is_too_small ? source_->load(*turn, step, micro_batch.least) : host;
-    loaded_ = {runner_->upload(trained, micro_batch.size, micro_batch.least, micro_batch.share), host.size(),
-               host.examples ? host.examples->tokens() : host.size() * source_->shape().tokens};
+    loaded_ = {runner_->upload(trained, runner_->micro_batch_for(trained.size(), micro_batch.size),
+                               micro_batch.least, micro_batch.share),
+               host.size(), host.examples ? host.examples->tokens() : host.size() * source_->shape().tokens};
     for (MicroBatches::Part& part : loaded_.micro_batches.parts)
       part.batch.targets = corruption_->labels(turn ? turn->client : node_, part.batch.targets);
     step_ = step;

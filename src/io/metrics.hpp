@@ -82,6 +82,9 @@ inline constexpr const char* round_epochs_attribute = "round_epochs";
 /// What each stage computes for its messages; see format_work().
 inline constexpr const char* stage_work_attribute = "stage_work";
 
+/// The model as a pipeline sees it; see format_chain().
+inline constexpr const char* chain_attribute = "model_chain";
+
 /// The names of the regions in traffic/regions, one on each line.
 inline constexpr const char* traffic_regions_attribute = "traffic_regions";
 

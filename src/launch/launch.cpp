@@ -28,12 +28,19 @@ void share_batches(Launch& launch, const RunSpec& spec, const Rehearsal& rehears
   Share& share = launch.micro_batch.share;
   share = {static_cast<int>(std::ranges::find(members, world.rank()) - members.begin()),
            static_cast<int>(members.size()), world.all(rehearsal.may_cut(initial, launch.hardware.device))};
+  if (spec.codes_messages()) share.cuts_micro_batches = false;
   const int64_t batch = spec.batches.largest_batch();
   const int64_t least = launch.micro_batch.least;
   const int64_t most = launch.teams.largest();
   if (batch / least < most) {
     launch.idle_warning = concat("a node's batch of ", batch, " is too small for its ", most,
                                  " ranks to share; raise the batch, or start fewer ranks");
+  } else if (spec.codes_messages()) {
+    if (spec.network.pipeline()->micro_batches() < most)
+      launch.idle_warning = concat(
+          "a node's ranks share the pipeline's micro-batches, and some get none; raise "
+          "pipeline.micro-batches to ",
+          most);
   } else if (!share.cuts_micro_batches && (batch - least) / launch.micro_batch.size + 1 < most) {
     launch.idle_warning = concat(
         "the model ", least > 1 ? "cannot train on one example" : "draws random numbers, as for dropout",
@@ -110,7 +117,7 @@ void rehearse_launch(const Launch& launch, const RunSpec& spec) {
 }
 
 ModelRunner runner_for(const RunSpec& spec, at::Device device) {
-  return {spec.model.model(), device, spec.settings.run.precision, spec.settings.run.fused};
+  return {spec.model.model(), device, spec.settings.run.precision, spec.settings.run.fused, spec.cuts.get()};
 }
 
 Options resolved_options(const RunSpec& spec, const Hardware& hardware) {

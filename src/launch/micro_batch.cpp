@@ -125,6 +125,8 @@ MicroBatch choose_micro_batch(const RunSpec& spec, const Rehearsal& rehearsal, c
   const DataSettings& settings = spec.settings.data;
   const double room =
       (memory.available_bytes - memory.state_bytes) / static_cast<double>(hardware.sharers.size());
+  if (spec.codes_messages())
+    earlier = spec.batches.largest_batch() / spec.network.pipeline()->micro_batches();
   const bool is_open = !settings.micro_batch && earlier == 0;
   const int64_t least = rehearsal.least_examples();
   const int64_t size = is_open ? spec.batches.largest_batch() : settings.micro_batch.value_or(earlier);
@@ -146,13 +148,17 @@ MicroBatch choose_micro_batch(const RunSpec& spec, const Rehearsal& rehearsal, c
     const std::string shortage = concat(
         "needs about ", format_bytes(best.bytes * static_cast<double>(used) / static_cast<double>(best.size)),
         " on ", hardware.device, " where ", format_bytes(room), " is left");
+    if (spec.codes_messages())
+      throw InputError("a micro-batch of the pipeline ", shortage, "; raise pipeline.micro-batches");
     if (is_open) rehearsal.refuse_whole_batch(shortage, best.size);
     settings.section.refuse("micro-batch",
                             concat("is ", size, ", which ", shortage, "; ",
                                    settings.micro_batch ? concat("lower it to ", best.size)
                                                         : "resume on as much memory as before"));
   }
-  const char* origin = settings.micro_batch ? "as set" : "as before";
+  const char* origin = spec.codes_messages()  ? "the pipeline's"
+                       : settings.micro_batch ? "as set"
+                                              : "as before";
   return {size, is_open ? "the whole batch" : origin, best.bytes, least};
 }
 

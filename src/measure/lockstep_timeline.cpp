@@ -35,7 +35,8 @@ std::map<int64_t, Hold> stored_holds(const Metrics& metrics) {
 
 LockstepTimeline::LockstepTimeline(const Network& network, Metrics& metrics)
     : Timeline(metrics, network),
-      clock_(network, first_step_, parse_work(metrics.attribute(stage_work_attribute))) {
+      clock_(network, first_step_, parse_work(metrics.attribute(stage_work_attribute)),
+             parse_fragments(network.pipeline() != nullptr ? metrics.attribute(chain_attribute) : "")) {
   if (metrics.attributes.contains(timed_failures_attribute)) declare(metrics, hold_fields);
   const std::map<int64_t, Hold> holds = stored_holds(metrics);
   if (metrics.trunk && metrics.trunk->has_server()) {

@@ -16,7 +16,12 @@ Network network_of(const Metrics& metrics, const NetworkSettings& settings) {
                           NodeWeights(batches),
                           metrics.nodes,
                           parse_integer(metrics.attribute(example_tokens_attribute)).value_or(0),
-                          std::reduce(batches.begin(), batches.end())};
+                          std::reduce(batches.begin(), batches.end()),
+                          parse_chain(settings.pipeline.stages > 1 ? metrics.attribute(chain_attribute) : ""),
+                          batches};
+  if (settings.pipeline.stages > 1 && metrics.attribute(chain_attribute).empty())
+    throw InputError(
+        "this run has not stored its model's blocks, which a pipeline needs; train it with pipeline.stages");
   if (settings.parameters && metrics.attribute("parameters").empty())
     throw InputError("this run does not state its model's size, which plan.parameters needs; train it again");
   if (settings.parameters && settings.parameters != workload.parameters)

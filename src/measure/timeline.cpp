@@ -36,6 +36,10 @@ const Fields<Times> time_fields{
      spent<&TimeSpent::waiting_ns>},
     {"time/absent", Type::float64, 1, "simulated seconds spent absent so far", spent<&TimeSpent::absent_ns>}};
 
+const Fields<Times> bubble_fields{{"time/bubble", Type::float64, 1,
+                                   "the part of time/waiting that is the pipeline's bubble",
+                                   spent<&TimeSpent::bubble_ns>}};
+
 const Fields<Traffic> traffic_fields{{"traffic/sent", Type::float64, 1, "bytes that left the node's link",
                                       [](const Traffic& t) { return t.sent; }},
                                      {"traffic/received", Type::float64, 1, "bytes that came in on it",
@@ -57,6 +61,7 @@ std::unique_ptr<Timeline> Timeline::of(Metrics& metrics, const Network& network,
 Timeline::Timeline(Metrics& metrics, const Network& network)
     : metrics_(&metrics), network_(&network), first_step_(metrics.first_step()) {
   declare(metrics, time_fields);
+  if (network.pipeline() != nullptr) declare(metrics, bubble_fields);
   declare(metrics, merge_time_fields);
   declare(metrics, traffic_fields);
   metrics.columns.try_emplace("traffic/regions",
@@ -75,6 +80,7 @@ Timeline::Timeline(Metrics& metrics, const Network& network)
 
 void Timeline::fill_times(size_t row, const std::vector<TimeSpent>& spent) {
   fill(*metrics_, time_fields, row, spent);
+  if (network_->pipeline() != nullptr) fill(*metrics_, bubble_fields, row, spent);
   if (network_->has_prices()) metrics_->set("time/cost", row, {node_cost(*network_, spent)});
 }
 
@@ -128,7 +134,7 @@ void forget_network(Metrics& metrics) {
   std::erase_if(metrics.columns, [&](const auto& column) {
     const std::string& path = column.first;
     return (path.starts_with("traffic/") && !keeps_traffic) || path == "traffic/cost" ||
-           path == "time/cost" || path == "merge/cost";
+           path == "time/cost" || path == "merge/cost" || path == "time/bubble";
   });
 }
 

@@ -64,8 +64,9 @@ class Timeline {
   virtual Merge merge_of(int64_t /*bytes*/) const { return {}; }
 };
 
-/// Removes the columns whose presence and shape follow from the regions and the prices, so that a timeline on
-/// another network can make them anew. A server's arrivals cannot be played again, so their traffic stays.
+/// Removes the columns whose presence and shape follow from the regions, the prices and a pipeline, so that a
+/// timeline on another network can make them anew. A server's arrivals cannot be played again, so their
+/// traffic stays.
 void forget_network(Metrics& metrics);
 
 }  // namespace skerry

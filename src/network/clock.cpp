@@ -2,34 +2,53 @@
 
 #include <algorithm>
 #include <numeric>
+#include <span>
 
 namespace skerry {
+
+Clock::Clock(const Network& network, int64_t first_step, std::vector<StageWork> work,
+             std::vector<std::vector<Fragment>> fragments)
+    : whole_(&network),
+      network_(&network.hosts()),
+      stages_(network_->nodes() / network.nodes()),
+      player_(stages_ > 1 ? std::make_shared<PipelinePlayer>(network) : nullptr),
+      fragments_(std::move(fragments)),
+      courses_(std::make_shared<Courses>(*network_, std::move(work))),
+      nodes_(network_->nodes()),
+      steps_(first_step),
+      traffic_(*network_) {}
 
 void Clock::NodeClock::wait_for(const Flight& flight) {
   spent.waiting_ns += std::max<int64_t>(0, flight.start_ns - spent.now_ns());
   spent.communicating_ns += std::max<int64_t>(0, flight.end_ns - spent.now_ns());
 }
 
-void Clock::NodeClock::take_part(const Flight& flight, int64_t step) {
+void Clock::NodeClock::take_part(const Flight& flight, int64_t step, double bytes) {
   link_free_ns = std::max(link_free_ns, flight.end_ns);
   if (flight.due_step == step) {
     wait_for(flight);
   } else {
     flights.push_back(flight);
+    sync_bits_per_s = 8 * bytes / to_seconds(std::max<int64_t>(1, flight.end_ns - flight.start_ns));
   }
 }
 
 void Clock::continue_from(const Clock& trunk, bool keeps_nodes) {
+  if (keeps_nodes && stages_ != trunk.stages_) {
+    for (int host = 0; host < std::ssize(nodes_); ++host) nodes_[host].spent = trunk.spent(host / stages_);
+    return;
+  }
   if (keeps_nodes) {
     nodes_ = trunk.nodes_;
     if (network_->capacities() == trunk.network_->capacities()) shared_links_ = trunk.shared_links_;
     return;
   }
   TimeSpent mean;
-  for (const auto share : {&TimeSpent::computing_ns, &TimeSpent::communicating_ns, &TimeSpent::absent_ns}) {
+  for (const auto share : {&TimeSpent::computing_ns, &TimeSpent::communicating_ns, &TimeSpent::absent_ns,
+                           &TimeSpent::bubble_ns}) {
     __int128_t total = 0;
-    for (const NodeClock& node : trunk.nodes_) total += node.spent.*share;
-    mean.*share = static_cast<int64_t>(total / std::ssize(trunk.nodes_));
+    for (int node = 0; node < trunk.nodes(); ++node) total += trunk.spent(node).*share;
+    mean.*share = static_cast<int64_t>(total / trunk.nodes());
   }
   mean.waiting_ns = trunk.latest_ns() - mean.now_ns();
   start_at(mean);
@@ -40,12 +59,13 @@ void Clock::start_at(const TimeSpent& spent) {
 }
 
 void Clock::delay(int node, int64_t nanoseconds) {
-  NodeClock& own = nodes_[node];
-  own.spent.computing_ns += nanoseconds;
-  own.link_free_ns += nanoseconds;
-  for (Flight& flight : own.flights) {
-    flight.start_ns += nanoseconds;
-    flight.end_ns += nanoseconds;
+  for (NodeClock& own : std::span(nodes_).subspan(static_cast<size_t>(node) * stages_, stages_)) {
+    own.spent.computing_ns += nanoseconds;
+    own.link_free_ns += nanoseconds;
+    for (Flight& flight : own.flights) {
+      flight.start_ns += nanoseconds;
+      flight.end_ns += nanoseconds;
+    }
   }
 }
 
@@ -79,20 +99,28 @@ SharedLinks::Sending Clock::schedule(const Transfer& transfer) const {
 }
 
 int64_t Clock::cost_ns(const Transfer& transfer) const {
+  if (stages_ > 1) {
+    Clock later = *this;  // its parts may share links
+    later.send(by_stage({transfer}), /*fetches=*/false);
+    return later.latest_ns() - latest_ns();
+  }
   return std::max<int64_t>(0, schedule(transfer).end_ns - latest_ns());
 }
 
 Traffic Clock::traffic_of(const Transfer& transfer) const {
   Traffic traffic(*network_);
-  courses_->of(transfer)->add_to(traffic, *network_, transfer.members);
-  return traffic;
+  for (const Transfer& part : stages_ > 1 ? by_stage({transfer}) : std::vector{transfer})
+    courses_->of(part)->add_to(traffic, *network_, part.members);
+  return by_node(std::move(traffic));
 }
 
 void Clock::occupy(const SharedLinks::Sending& sending) {
   const Transfer& transfer = *sending.transfer;
   sending.course->add_to(traffic_, *network_, transfer.members);
   const Flight flight{steps_ + transfer.overlap, ready_ns(transfer), sending.end_ns};
-  for (const int node : transfer.members) nodes_[node].take_part(flight, steps_);
+  for (size_t place = 0; place < transfer.members.size(); ++place)
+    nodes_[transfer.members[place]].take_part(
+        flight, steps_, std::max(sending.course->sent[place], sending.course->received[place]));
 }
 
 // A message sets out when its sender is ready, and its receiver's link has done with the earlier calls. No
@@ -132,7 +160,8 @@ void Clock::exchange(const std::vector<const Transfer*>& transfers) {
     pair = {ends[i].first, ends[i].second};
     sending.course->add_to(traffic_, *network_, pair);
     for (const int node : pair)
-      nodes_[node].take_part({steps_ + sending.transfer->overlap, sending.start_ns, sending.end_ns}, steps_);
+      nodes_[node].take_part({steps_ + sending.transfer->overlap, sending.start_ns, sending.end_ns}, steps_,
+                             sending.course->sent.front());
   }
 }
 
@@ -185,29 +214,46 @@ void Clock::add_step(const std::vector<bool>& live, const std::vector<Transfer>&
   ++steps_;
   traffic_.clear();
   if (hold.idle_ns > 0 || hold.pause_ns > 0) hold_up(hold);
-  send(transfers, /*fetches=*/true);
+  const std::vector<Transfer> parts = stages_ > 1 ? by_stage(transfers) : std::vector<Transfer>();
+  const std::vector<Transfer>& of_hosts = stages_ > 1 ? parts : transfers;
+  const auto is_live = [&](int host) { return live[stages_ > 1 ? host / stages_ : host]; };
+  send(of_hosts, /*fetches=*/true);
+  if (stages_ > 1) play_pipelines(live);
   for (int i = 0; i < network_->nodes(); ++i) {
     NodeClock& node = nodes_[i];
-    const int64_t compute_ns = live[i] ? network_->compute_ns(i, steps_) : 0;
-    node.backward_ns = node.spent.now_ns() + compute_ns / 3;  // it has twice the forward pass's FLOPs
-    node.spent.computing_ns += compute_ns;
-    if (hold.is_awaited && live[i]) node.wait_for({steps_, node.link_free_ns, node.link_free_ns});
+    if (stages_ == 1) {
+      const int64_t compute_ns = live[i] ? network_->compute_ns(i, steps_) : 0;
+      node.backward_ns = node.spent.now_ns() + compute_ns / 3;  // it has twice the forward pass's FLOPs
+      node.spent.computing_ns += compute_ns;
+    }
+    if (hold.is_awaited && is_live(i)) node.wait_for({steps_, node.link_free_ns, node.link_free_ns});
     for (const Flight& flight : node.flights) {
-      if (live[i] && flight.due_step == steps_) node.wait_for(flight);
+      if (is_live(i) && flight.due_step == steps_) node.wait_for(flight);
     }
     std::erase_if(node.flights, [&](const Flight& flight) { return flight.due_step == steps_; });
   }
-  send(transfers, /*fetches=*/false);
+  send(of_hosts, /*fetches=*/false);
   countable_ns(static_cast<double>(latest_ns()));
+  keep_up_absent_nodes(live);
+  if (stages_ > 1) node_traffic_ = by_node(traffic_);
+}
 
-  // An absent node keeps up with the earliest live one, so it holds nobody up when it returns.
+// An absent node keeps up with the earliest live one, so it holds nobody up when it returns.
+void Clock::keep_up_absent_nodes(const std::vector<bool>& live) {
   int64_t earliest = never_ns;
-  for (int i = 0; i < network_->nodes(); ++i) {
-    if (live[i]) earliest = std::min(earliest, nodes_[i].spent.now_ns());
+  for (int node = 0; node < nodes(); ++node) {
+    if (live[node]) earliest = std::min(earliest, spent(node).now_ns());
   }
-  for (int i = 0; i < network_->nodes(); ++i) {
-    if (!live[i]) nodes_[i].spent.absent_ns += std::max<int64_t>(0, earliest - nodes_[i].spent.now_ns());
+  for (int node = 0; node < nodes(); ++node) {
+    if (live[node]) continue;
+    const int64_t own_ns = spent(node).now_ns();
+    for (int host = node * stages_; host < (node + 1) * stages_; ++host) {
+      nodes_[host].spent = nodes_[host].spent_until(own_ns);
+      nodes_[host].spent.absent_ns += std::max<int64_t>(0, earliest - own_ns);
+    }
   }
+  // A pipeline's later stages may be ready for a fetch before its first.
+  for (const NodeClock& host : nodes_) earliest = std::min(earliest, host.spent.now_ns());
   shared_links_.forget_before(earliest);
 }
 

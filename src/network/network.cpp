@@ -11,11 +11,15 @@ namespace {
 // What one host of a cloud measures to another in its zone (Erben et al. 2023, arXiv 2306.03163).
 constexpr double assumed_local_latency_s = 0.33e-3;
 
+bool places_stages(const NetworkSettings& settings) {
+  return settings.pipeline.stages > 1 && !settings.pipeline.regions.empty();
+}
+
 // With no matrix, the options name the regions, and all links are alike.
 std::vector<std::string> region_names(const NetworkSettings& settings) {
   if (!settings.matrix.empty()) return settings.table.names;
-  std::vector<std::string> given =
-      settings.regions.empty() ? std::vector<std::string>{"all"} : settings.regions;
+  std::vector<std::string> given = places_stages(settings) ? settings.pipeline.regions : settings.regions;
+  if (given.empty()) given = {"all"};
   if (!settings.server_region.empty()) given.push_back(settings.server_region);
   std::vector<std::string> names;
   for (const std::string& name : given) {
@@ -44,7 +48,10 @@ bool lacks_local_link(const NetworkSettings& settings, const std::string& region
 }  // namespace
 
 Network::Network(const NetworkSettings& settings, int nodes, const Workload& workload, const Key& key)
-    : seats_(workload.seats > 0 ? workload.seats : nodes),
+    : pipeline_(settings.pipeline.stages > 1
+                    ? std::make_shared<Pipeline>(settings.pipeline, workload.chain, workload.node_batches)
+                    : nullptr),
+      seats_(stages() * (workload.seats > 0 ? workload.seats : nodes)),
       scale_(settings.parameters
                  ? static_cast<double>(*settings.parameters) / static_cast<double>(workload.parameters)
                  : 1),
@@ -52,7 +59,7 @@ Network::Network(const NetworkSettings& settings, int nodes, const Workload& wor
       key_(key),
       stack_(settings.stack),
       efficiency_(settings.efficiency * stack_.efficiency),
-      region_(nodes),
+      region_(static_cast<size_t>(stages()) * nodes),
       client_bits_per_s_(settings.client_bits_per_s),
       client_latency_s_(settings.client_latency_s),
       has_prices_(!settings.egress_prices.empty() || !settings.node_prices.empty()) {
@@ -67,6 +74,41 @@ Network::Network(const NetworkSettings& settings, int nodes, const Workload& wor
   egress_prices_ = each_region(settings.section, "egress-price", settings.egress_prices, std::nullopt);
   node_prices_ = each_region(settings.section, "node-price", settings.node_prices, std::nullopt);
   description_ = describe(settings);
+  if (!pipeline_) return;
+  if (scale_ != 1) {
+    settings.pipeline.section.refuse("stages",
+                                     "cannot go with plan.parameters here, since a larger model has other "
+                                     "blocks; use skerry plan for its time");
+  }
+  join_stages();
+}
+
+// Up to here, each stage's host has counted as a node.
+void Network::join_stages() {
+  auto hosts = std::make_shared<Network>(*this);
+  hosts->pipeline_.reset();
+  hosts_ = hosts;
+  seats_ /= stages();
+  region_.resize(seats_);
+  slowdown_.assign(seats_, 0);
+  for (int host = 0; host < hosts->nodes(); ++host) {
+    if (host % stages() == 0) region_[host / stages()] = hosts->region_of(host);
+    slowdown_[host / stages()] = std::max(slowdown_[host / stages()], hosts->slowdown(host));
+  }
+}
+
+bool Network::spans_regions() const {
+  for (int host = 0; hosts_ && host < hosts_->nodes(); ++host) {
+    if (hosts_->region_of(host) != region_of(host / stages())) return true;
+  }
+  return false;
+}
+
+double Network::node_price_per_s(int node) const {
+  double per_hour = 0;
+  for (int stage = 0; stage < stages(); ++stage)
+    per_hour += node_prices_[hosts().region_of(node * stages() + stage)];
+  return per_hour / 3600;
 }
 
 int Network::find_region(const Section& section, const std::string& option, const std::string& name) const {
@@ -79,12 +121,24 @@ void Network::place_nodes(const NetworkSettings& settings) {
   const Section& section = settings.section;
   names_ = region_names(settings);
   const std::vector<std::string> named = dealt(settings.regions);
-  if (!named.empty() && named.size() != region_.size()) {
-    section.refuse("regions", concat("must name a region for each of the ", nodes(), " nodes, got ",
-                                     settings.regions.size()));
+  const std::vector<std::string>& of_stages = settings.pipeline.regions;
+  const int count = nodes() / stages();
+  if (places_stages(settings) && std::ssize(of_stages) != stages() && of_stages.size() != region_.size()) {
+    settings.pipeline.section.refuse(
+        "regions", concat("must name a region for each of the ", stages(), " stages",
+                          count > 1 ? concat(", or ", nodes(), " for all nodes' stages in turn") : "",
+                          ", got ", of_stages.size()));
   }
-  for (int node = 0; node < nodes(); ++node) {
-    region_[node] = !named.empty()            ? find_region(section, "regions", named[node])
+  if (!places_stages(settings) && !named.empty() && std::ssize(named) != count) {
+    section.refuse("regions",
+                   concat("must name a region for each of the ", count, " nodes, got ",
+                          settings.regions.size(), pipeline_ ? "; pipeline.regions places the stages" : ""));
+  }
+  for (int host = 0; host < nodes(); ++host) {
+    const int node = host / stages();
+    region_[host] = places_stages(settings)   ? find_region(settings.pipeline.section, "regions",
+                                                            of_stages[host % of_stages.size()])
+                    : !named.empty()          ? find_region(section, "regions", named[node])
                     : settings.matrix.empty() ? 0
                                               : node % regions();
   }
@@ -247,6 +301,7 @@ Network Network::sped_up(double factor) const {
   for (HostLink& host : faster.host_links_) host = {factor * host.out, factor * host.in};
   for (double& rate : faster.client_bits_per_s_) rate *= factor;
   faster.slowest_bits_per_s_ *= factor;
+  if (hosts_) faster.hosts_ = std::make_shared<Network>(hosts_->sped_up(factor));
   return faster;
 }
 

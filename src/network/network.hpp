@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -21,6 +22,8 @@ struct Workload {
   int seats = 0;               ///< if the network's nodes are clients, of which this many take part at a time
   int64_t example_tokens = 0;  ///< 0 unless the examples are tokens
   int64_t global_batch = 0;
+  ModelChain chain{};  ///< these two are needed only for a pipeline
+  std::vector<int64_t> node_batches{};
 };
 
 /// The servers that a run's nodes may send to.
@@ -48,6 +51,16 @@ class Network {
  public:
   /// Throws InputError.
   Network(const NetworkSettings& settings, int nodes, const Workload& workload, const Key& key);
+
+  /// Null unless each node is cut into stages.
+  const Pipeline* pipeline() const { return pipeline_.get(); }
+
+  /// The network of the stages' machines, each node's in turn. Without a pipeline it is this one. With one, a
+  /// node has the region of its first stage, the speed of its slowest, and the price of them all.
+  const Network& hosts() const { return hosts_ ? *hosts_ : *this; }
+
+  /// Whether some node has stages in several regions.
+  bool spans_regions() const;
 
   /// These are all the clients, where some are sampled for the run's nodes.
   int nodes() const { return static_cast<int>(region_.size()); }
@@ -93,11 +106,11 @@ class Network {
 
   /// Of a gigabyte that leaves the region.
   double egress_price(int region) const { return egress_prices_[region]; }
-  double node_price_per_s(int node) const { return node_prices_[region_of(node)] / 3600; }
+  double node_price_per_s(int node) const;
   bool has_prices() const { return has_prices_; }
 
-  /// Of the node that has least. It is infinite unless network.gpu names the cards.
-  double least_memory_bytes() const { return least_memory_bytes_; }
+  /// Of the node that has least in that stage. It is infinite unless network.gpu names the cards.
+  double least_memory_bytes(int stage = 0) const { return least_memory_bytes_.at(stage); }
 
   /// What a message of that size comes to at the size for which the model is timed.
   double bits(int64_t bytes) const { return 8 * scale_ * static_cast<double>(bytes); }
@@ -126,6 +139,8 @@ class Network {
  private:
   void set_speeds(const NetworkSettings& settings, const Workload& workload);
   void place_nodes(const NetworkSettings& settings);
+  void join_stages();
+  int stages() const { return pipeline_ ? pipeline_->stages() : 1; }
   void lay_links(const NetworkSettings& settings);
   void link_hosts(const NetworkSettings& settings);
   double fastest_link_of(int server) const;
@@ -154,13 +169,15 @@ class Network {
     return items;
   }
 
+  std::shared_ptr<const Pipeline> pipeline_;
+  std::shared_ptr<const Network> hosts_;
   int seats_;
   double scale_;
   std::vector<double> slowdown_;
   int64_t step_time_ns_ = 0;
   double jitter_;
   Key key_;
-  double least_memory_bytes_ = INFINITY;
+  std::vector<double> least_memory_bytes_;
   Stack stack_;
   double efficiency_;
   std::vector<std::string> names_;  // of the regions

@@ -104,7 +104,7 @@ Stack read_stack(const Section& section) {
 }  // namespace
 
 NetworkSettings::NetworkSettings(Options& options, std::string stored_matrix)
-    : section(network_section(options)) {
+    : section(network_section(options)), pipeline(options) {
   read_links(options, std::move(stored_matrix));
   stack = read_stack(section);
   read_speeds();
@@ -237,7 +237,9 @@ bool is_price_key(const std::string& key) {
 }
 
 bool is_network_key(const std::string& key) {
-  return key.starts_with("network.") || key == "plan.parameters" || key == "plan.scale-flops";
+  return key.starts_with("network.") || key == "plan.parameters" || key == "plan.scale-flops" ||
+         key == "pipeline.stages" || key == "pipeline.micro-batches" || key == "pipeline.schedule" ||
+         key == "pipeline.regions";
 }
 
 }  // namespace skerry

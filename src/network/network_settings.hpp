@@ -8,6 +8,7 @@
 
 #include "base/options.hpp"
 #include "network/gpus.hpp"
+#include "network/pipeline.hpp"
 #include "network/region_table.hpp"
 #include "network/stack.hpp"
 
@@ -23,6 +24,7 @@ struct NetworkSettings {
   explicit NetworkSettings(Options& options, std::string stored_matrix = "");
 
   Section section;
+  PipelineSettings pipeline;
   std::filesystem::path matrix;
   std::string matrix_text;
   RegionTable table;  ///< what that text says
@@ -54,7 +56,8 @@ struct NetworkSettings {
   void read_speeds();
 };
 
-/// Whether an option describes the simulated network, or the size at which the model is timed on it.
+/// Whether an option describes the simulated network, how a pipeline lies on it, or the size at which the
+/// model is timed on it.
 bool is_network_key(const std::string& key);
 
 /// Whether it is one of those that change no time.

@@ -26,31 +26,44 @@ double timed_flops(const NetworkSettings& settings, const Workload& workload, do
 }  // namespace
 
 void Network::set_speeds(const NetworkSettings& settings, const Workload& workload) {
-  slowdown_ = settings.slowdown.empty() ? std::vector<double>(nodes(), 1) : dealt(settings.slowdown);
+  const int count = nodes() / stages();
+  const std::string or_stages = pipeline_ ? concat(" or of their ", nodes(), " stages") : "";
+  // A node's item holds for all its stages.
+  const auto by_host = [&](const auto& items) {
+    auto spread = items;
+    if (std::ssize(items) != count || count == 1) return spread;
+    spread.clear();
+    for (const auto& item : items) spread.insert(spread.end(), stages(), item);
+    return spread;
+  };
+  slowdown_ = settings.slowdown.empty() ? std::vector<double>(nodes(), 1) : by_host(dealt(settings.slowdown));
+  if (count == 1 && slowdown_.size() == 1) slowdown_.resize(nodes(), slowdown_.front());
   if (std::ssize(slowdown_) != nodes()) {
-    settings.section.refuse(
-        "slowdown", concat("must have a factor for each of the ", nodes(), " nodes, got ", slowdown_.size()));
+    settings.section.refuse("slowdown", concat("must have a factor for each of the ", count, " nodes",
+                                               or_stages, ", got ", slowdown_.size()));
   }
   const auto for_each_node = [&](const char* option, const char* noun, const auto& given) {
-    auto items = dealt(given);
+    auto items = by_host(dealt(given));
     if (items.size() > 1 && std::ssize(items) != nodes())
-      settings.section.refuse(option, concat("must have one ", noun, ", or one for each of the ", nodes(),
-                                             " nodes, got ", items.size()));
+      settings.section.refuse(option, concat("must have one ", noun, ", or one for each of the ", count,
+                                             " nodes", or_stages, ", got ", items.size()));
     return items;
   };
+  least_memory_bytes_.assign(stages(), INFINITY);
   std::vector<double> flops = for_each_node("flops", "rate", settings.flops_per_s);
   const std::vector<const Gpu*> gpus = for_each_node("gpu", "card", settings.gpus);
   const std::vector<double> counts = for_each_node("gpus", "count", settings.gpus_per_node);
   double step_flops = timed_flops(settings, workload, scale_);
   for (int node = 0; node < nodes() && !gpus.empty(); ++node) {
     const Gpu& gpu = *gpus[node % gpus.size()];
-    const double count = counts.empty() ? 1 : counts[node % counts.size()];
-    flops.push_back(count * gpu.flops_per_s());
-    least_memory_bytes_ = std::min(least_memory_bytes_, count * gpu.memory_gb * 0x1p30);
+    const double cards = counts.empty() ? 1 : counts[node % counts.size()];
+    flops.push_back(cards * gpu.flops_per_s());
+    double& least = least_memory_bytes_[node % stages()];
+    least = std::min(least, cards * gpu.memory_gb * 0x1p30);
   }
   if (!gpus.empty())
-    step_flops +=
-        6 * idle_weights * static_cast<double>(workload.example_tokens * workload.global_batch) / seats_;
+    step_flops += 6 * idle_weights *
+                  static_cast<double>(workload.example_tokens * workload.global_batch * stages()) / seats_;
   const double usual_flops = flops.empty() ? assumed_flops_per_s : flops.front();
   const double least_s = settings.flops_per_s.empty() ? settings.least_step_time_s : 0;
   const double usual_s = settings.step_time_s.value_or(std::max(least_s, step_flops / usual_flops));
@@ -59,7 +72,7 @@ void Network::set_speeds(const NetworkSettings& settings, const Workload& worklo
     if (flops.size() > 1)
       slowdown_[node] *=
           least_s > 0 ? std::max(least_s, step_flops / flops[node]) / usual_s : usual_flops / flops[node];
-    if (nodes() == seats_) slowdown_[node] *= workload.batches.of(node);
+    if (nodes() == seats_) slowdown_[node] *= workload.batches.of(node / stages());
   }
 }
 

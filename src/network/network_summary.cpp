@@ -49,6 +49,7 @@ std::string Network::describe(const NetworkSettings& settings) const {
              assumes_local_links_ ? ", and within a region its fastest bandwidth and at most 0.33 ms" : "",
              "; ", describe_stack(settings), "; a step computes for ", seconds(least),
              least == most ? "" : " to " + seconds(most));
+  if (pipeline_) text += concat(" on one device, and is cut into ", pipeline_->describe());
   if (scale_ != 1) {
     text += concat("; every message counts ", format_fixed(scale_, scale_ < 10 ? 3 : 0),
                    " times its size, as if the model had ", format_count(*settings.parameters), " weights");
@@ -59,6 +60,8 @@ std::string Network::describe(const NetworkSettings& settings) const {
 void Network::declare_conditions(const NetworkSettings& settings, const NetworkUse& use) const {
   const Section& section = settings.section;
   const bool is_star = !use.has_collectives && use.servers == Servers::one;
+  section.used_only_if({"regions"},
+                       {!pipeline_ || settings.pipeline.regions.empty(), "pipeline.regions", "is left out"});
   section.used_only_if({"uplink"}, {regions() > 1, "network.regions", "names several regions"});
   section.used_only_if({"egress-price"}, {sites_.size() > 1, "network.regions", "names several regions"});
   section.used_only_if({"matrix"}, {!settings.bits_per_s || !settings.latency_s || settings.matrix.empty() ||
@@ -80,7 +83,8 @@ void Network::declare_conditions(const NetworkSettings& settings, const NetworkU
   const auto has = [&](double StageWork::* kind) {
     return std::ranges::any_of(use.work, [&](const StageWork& work) { return work.*kind > 0; });
   };
-  section.used_only_if({"codec-cost"}, {has(&StageWork::coded), "strategy.kind", "has a stage with a codec"});
+  section.used_only_if({"codec-cost"}, {has(&StageWork::coded) || (pipeline_ && pipeline_->has_codec()),
+                                        "strategy.kind", "has a stage with a codec"});
   section.used_only_if({"outer-step-cost"},
                        {has(&StageWork::stepped), "strategy.kind", "has an outer step or a server"});
 }

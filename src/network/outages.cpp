@@ -12,6 +12,9 @@ std::vector<int> nodes_named(const std::string& who, const FailureSettings& sett
                              const Network& network) {
   std::vector<int> nodes;
   std::vector<std::string> regions;
+  if (!parse_integer(who) && network.spans_regions())
+    settings.section.refuse(
+        "script", concat("names the region ", who, ", but a node's stages are in several; name the nodes"));
   for (int node = 0; node < network.seats(); ++node) {
     const std::string& region = network.name_of(network.region_of(node));
     if (who == (parse_integer(who) ? concat(node) : region)) nodes.push_back(node);

@@ -11,6 +11,7 @@ struct TimeSpent {
   int64_t communicating_ns = 0;  ///< only the part that no computing hid
   int64_t waiting_ns = 0;        ///< for other nodes, for its link, or for a server's reply
   int64_t absent_ns = 0;
+  int64_t bubble_ns = 0;  ///< the part of the waiting that a pipeline would have even on free links
 
   int64_t now_ns() const { return computing_ns + communicating_ns + waiting_ns + absent_ns; }
 };

@@ -128,6 +128,8 @@ std::vector<std::string> known_keys() {
   if (components == components_then) return keys;
   keys.clear();
   for (const Component& component : catalogue()) {
+    for (const Option& option : component.kind == "codec" ? component.options : std::vector<Option>())
+      keys.push_back("pipeline" + option.key.substr(option.key.find('.')));
     // Their options stand under the stages that take them.
     if (component.kind == "codec" || component.kind == "merge rule") continue;
     for (const Option& option : component.options) keys.push_back(option.key);

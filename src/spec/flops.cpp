@@ -77,6 +77,11 @@ double count_module_flops(const Module& module, const BatchSource& batches, cons
 
 }  // namespace
 
+bool has_even_examples(const Data& data) {
+  const std::vector<SizedExample> sample = sample_by_size(data);
+  return sample.front().size == sample.back().size;
+}
+
 double count_node_flops(const ModelSpec& model, const BatchSource& batches, const Settings& settings,
                         int nodes) {
   const double batch = static_cast<double>(batches.global_batch()) / nodes;

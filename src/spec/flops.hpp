@@ -10,4 +10,7 @@ namespace skerry {
 double count_node_flops(const ModelSpec& model, const BatchSource& batches, const Settings& settings,
                         int nodes);
 
+/// Whether the training examples all have inputs of one size, to judge by a sample.
+bool has_even_examples(const Data& data);
+
 }  // namespace skerry

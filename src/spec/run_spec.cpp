@@ -11,6 +11,7 @@
 #include "spec/conditions.hpp"
 #include "spec/flops.hpp"
 #include "spec/length.hpp"
+#include "spec/pipelines.hpp"
 
 namespace skerry {
 namespace {
@@ -108,6 +109,7 @@ std::unique_ptr<const Protocol> fitting_protocol(const RunSpec& spec) {
   if (spec.batches.is_sampled() && !spec.batches.weights().are_equal())
     spec.settings.data.section.refuse(
         "batch", "differs between nodes, but any node may train any client; give one batch");
+  require_pipeline_fit(spec);
   protocol->require_fit();
   return protocol;
 }
@@ -174,9 +176,12 @@ RunSpec::RunSpec(const Config& config, int default_nodes)
       model(settings.model.kind, options_, batches.shape(), settings.model.init,
             run_key(settings.trunk ? settings.trunk->first_seed() : settings.run.seed, "weights")),
       step_flops(count_step_flops(*this)),
+      outline(outline_of(*this)),
+      cuts(cuts_of(*this)),
+      chain(chain_of(*this)),
       network(settings.network, population ? population->count() : nodes,
               {step_flops, model.layout().size(), batches.weights(), nodes, example_tokens(),
-               examples_per_step()},
+               examples_per_step(), chain, node_batches_of(*this)},
               key("jitter")),
       corruption(settings.failures, network, batches),
       membership(membership_after(first_step)),
@@ -201,6 +206,9 @@ RunSpec::RunSpec(const Config& config, int default_nodes)
     }
   }
   if (strategy.reads_regions()) options_.set_effect("network.regions", Effect::training);
+  if (codes_messages()) fix_cuts(options_);
+  if (strategy.reads_regions() && !settings.network.pipeline.regions.empty())
+    options_.set_effect("pipeline.regions", Effect::training);
   options_.freeze();
 }
 
@@ -218,7 +226,9 @@ ModelState RunSpec::initial_state() const {
 
 StrategySpec RunSpec::rehearse_stages(int64_t length) const {
   StageContext context = stage_context(at::empty({model.layout().size()}, at::kMeta), at::kMeta, length);
-  return rehearse(settings.stage_names, context);
+  StrategySpec rehearsed = rehearse(settings.stage_names, context);
+  rehearsed.fragments = fragments_of(*this, rehearsed);
+  return rehearsed;
 }
 
 StageContext RunSpec::stage_context(const Tensor& initial_params, at::Device master_device,

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "data/batch_source.hpp"
+#include "models/cuts.hpp"
 #include "models/model_spec.hpp"
 #include "spec/branch.hpp"
 #include "spec/corruption.hpp"
@@ -46,6 +47,9 @@ class RunSpec {
   /// Whether the nodes are seats, in which each round's client starts afresh.
   bool has_clients() const { return settings.cohort || batches.is_sampled(); }
 
+  /// Whether a pipeline puts its messages through a codec.
+  bool codes_messages() const { return !chain.coded_bytes.empty(); }
+
   bool has_plugins() const { return !settings.startup.plugins.empty(); }
 
   /// Who is live after the step at which this run, or one of its trunks, began.
@@ -67,6 +71,10 @@ class RunSpec {
   const std::optional<Population> population;  ///< if it has clients
   const ModelSpec model;
   const double step_flops;  ///< of one node
+  const BlockOutline
+      outline;  ///< with all the weights' uses; it has no blocks where it is not needed and costs time
+  const std::unique_ptr<const Cuts> cuts;  ///< null unless something happens between the blocks
+  const ModelChain chain;
   const Network network;
   const Corruption corruption;
   const Membership membership;  ///< at the first step

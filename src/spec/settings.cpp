@@ -109,6 +109,7 @@ Settings::Settings(Options& options)
       eval(options),
       checkpoint(options),
       network(options),
+      cuts(options, network.pipeline.stages),
       failures(options),
       plan(options) {}
 

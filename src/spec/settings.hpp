@@ -15,6 +15,7 @@
 #include "network/network.hpp"
 #include "network/population.hpp"
 #include "spec/cohort_settings.hpp"
+#include "spec/cut_settings.hpp"
 #include "spec/schedule.hpp"
 #include "spec/trunk.hpp"
 
@@ -216,6 +217,7 @@ struct Settings {
   EvalSettings eval;
   CheckpointSettings checkpoint;
   NetworkSettings network;
+  CutSettings cuts;
   FailureSettings failures;
   PlanSettings plan;
 };

@@ -9,6 +9,7 @@
 
 #include "base/node_weights.hpp"
 #include "base/options.hpp"
+#include "network/model_chain.hpp"
 #include "network/scheduler.hpp"
 #include "skerry/stage.hpp"
 #include "spec/cohort_settings.hpp"
@@ -165,7 +166,8 @@ struct StrategySpec {
   double master_state_bytes = 0;
   double client_state_bytes = 0;  ///< of each client that has taken part
   RoundDefaults round_defaults;
-  std::vector<StageWork> work;  ///< by stage
+  std::vector<StageWork> work;                     ///< by stage
+  std::vector<std::vector<Fragment>> fragments{};  ///< of each stage, for a pipeline
   std::vector<std::string> warnings;
 
   ProtocolKind protocol() const { return server ? server->protocol : ProtocolKind::lockstep; }

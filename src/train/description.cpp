@@ -54,6 +54,8 @@ Metrics describe_run(const RunSpec& spec, const Launch& launch, const World& wor
     metrics.attributes[unscalable_attribute] = stage;
   if (spec.strategy.reads_regions())
     metrics.attributes[regions_attribute] = join(spec.network.region_of_each());
+  if (spec.chain.blocks() > 1 && !spec.traits.has_server)
+    metrics.attributes[chain_attribute] = format_chain(spec.chain, spec.strategy.fragments);
   if (spec.branch) describe_branch(spec, metrics);
   metrics.config = format_ini(options.resolved());
   metrics.effects = format_ini(options.effects());
@@ -85,6 +87,7 @@ Metadata describe_model(const RunSpec& spec) {
     if (option.key.starts_with("model.") && option.files.empty() && !option.value.empty())
       metadata[option.key] = option.value;
   }
+  if (spec.cuts && !spec.cuts->subspace().empty()) metadata[subspace_note] = spec.cuts->subspace();
   return metadata;
 }
 

@@ -17,6 +17,7 @@ namespace {
 // The rows of the twin, under this run's description and with this run's times.
 Metrics retimed(Metrics own, Metrics twin, const Network& network) {
   own.attributes.erase("status");
+  twin.attributes.erase(chain_attribute);
   own.attributes.merge(twin.attributes);
   own.hosts = std::move(twin.hosts);
   own.devices = std::move(twin.devices);
@@ -80,7 +81,8 @@ std::string training_key(const Metrics& description) {
   for (const std::string* text : {&description.config, &description.inputs}) {
     for (const auto& [name, setting] : parse_saved_ini(*text, metrics_file)) {
       const bool is_unused = text_in(effects, name) == effect_name(Effect::unused);
-      if (!is_network_key(name) && !is_unused && name != "run.out" && name != "run.from")
+      const bool is_timing = is_network_key(name) && text_in(effects, name) != effect_name(Effect::training);
+      if (!is_timing && !is_unused && name != "run.out" && name != "run.from")
         key = key.fold(name).fold(setting.text);
     }
   }

@@ -38,7 +38,7 @@ def adamw(weights):
     return torch.optim.AdamW(weights, lr=0.003)
 
 
-def gpt_loss(weights, rows, heads=2, on_scores=None, on_branches=1, on_logits=1):
+def gpt_loss(weights, rows, heads=2, on_scores=None, on_branches=1, on_logits=1, after_block=lambda _, x: x):
     def layer(name):
         return weights[f"transformer.{name}.weight"], weights.get(f"transformer.{name}.bias")
 
@@ -53,6 +53,7 @@ def gpt_loss(weights, rows, heads=2, on_scores=None, on_branches=1, on_logits=1)
         x = x + on_branches * F.linear(mixed.transpose(1, 2).flatten(2), *layer(f"h.{i}.attn.c_proj"))
         hidden = F.gelu(F.linear(norm(x, f"h.{i}.ln_2"), *layer(f"h.{i}.mlp.c_fc")))
         x = x + on_branches * F.linear(hidden, *layer(f"h.{i}.mlp.c_proj"))
+        x = after_block(i, x)
     logits = on_logits * norm(x, "ln_f") @ layer("wte")[0].T
     return F.cross_entropy(logits.flatten(0, 1), rows[:, 1:].flatten())
 

@@ -183,6 +183,11 @@ def hugging_face(run_folder: Folder, out: Folder) -> None:
     weights = run.weights()
     with safe_open(run.folder / "model.safetensors", "numpy") as file:
         metadata = file.metadata()
+    if "subspace" in metadata:
+        raise InputError(
+            f"{run.name} was trained with pipeline.codec = subspace, whose projections are part of the model "
+            "and which transformers lacks; use skerry eval and skerry sample, or train with another codec"
+        )
     options = {key.removeprefix("model."): text for key, text in metadata.items()}
     config, weights = convert(options, _fold_factors(options, weights))
 

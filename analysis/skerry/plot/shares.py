@@ -13,7 +13,7 @@ from skerry.reading.folders import Runs, as_run
 from skerry.reading.protocols import protocol_of
 from skerry.reading.stored import SHARES
 
-COLOURS = {"computing": "C0", "waiting": "C1", "communicating": "C3", "absent": "0.8"}
+COLOURS = {"computing": "C0", "waiting": "C1", "communicating": "C3", "absent": "0.8", "bubble": "C4"}
 
 
 def timeline(
@@ -23,6 +23,7 @@ def timeline(
 
     Hidden transfers do not show, nor do asynchronous rounds that have not arrived. A round that a failure
     or a dropout cut short is drawn as absent. A tick marks each arrival at an asynchronous server.
+    A pipeline has the mean over its stages, with its bubble apart from other waiting.
     """
     run = as_run(run)
     # The datasets are running totals, and a branch has no row to subtract from its first.
@@ -38,8 +39,14 @@ def timeline(
     first_row = first_step - run.branch_step - 1
     origin_s = run.origin_s
     ax = axes(ax)
-    totals = np.stack([run.arrays[f"time/{share}"] for share in SHARES], axis=-1)
+    parts = {share: run.arrays[f"time/{share}"] for share in SHARES}
+    if "time/bubble" in run.arrays:
+        parts["waiting"] = parts["waiting"] - run.arrays["time/bubble"]
+        parts = {"bubble": run.arrays["time/bubble"]} | parts
+    totals = np.stack(list(parts.values()), axis=-1)
     lengths = np.diff(totals, axis=0, prepend=0)[: last_step - run.branch_step]
+    if "bubble" in parts:
+        lengths[lengths < 1e-8] = 0  # the means are rounded to nanoseconds
     for node, (starts, widths, shares) in enumerate(protocol.bars(lengths, first_step)):
         colours = [COLOURS[share] for share in shares]
         ax.broken_barh(
@@ -56,7 +63,7 @@ def timeline(
         ax,
         [
             (Patch(color=COLOURS[share]), f"{share}: {part / (spent.sum() or 1):.0%}")
-            for share, part in zip(SHARES, spent, strict=True)
+            for share, part in zip(parts, spent, strict=True)
             if part > 0 or share != "absent"
         ],
     )

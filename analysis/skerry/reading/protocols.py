@@ -76,12 +76,13 @@ class Protocol:
     def bars(self, lengths: Array, first_step: int) -> Iterator[Bars]:
         """Each node's time from that step on. `lengths` is by step, node and share, up to the last step."""
         first_row = first_step - self.run.branch_step - 1
+        bubble = ("bubble",) if "time/bubble" in self.run.arrays else ()
         # A wait for any node to be there comes before the step.
-        lengths, shares = np.roll(lengths, 1, axis=-1), (SHARES[-1], *SHARES[:-1])
+        lengths, shares = np.roll(lengths, 1, axis=-1), (SHARES[-1], *bubble, *SHARES[:-1])
         for node in range(self.run.nodes):
             own = lengths[first_row:, node].ravel()
             starts = lengths[:first_row, node].sum() + own.cumsum() - own
-            kinds = np.flatnonzero(own > 0) % len(SHARES)
+            kinds = np.flatnonzero(own > 0) % len(shares)
             firsts = np.flatnonzero(np.diff(kinds, prepend=-1))  # neighbours of one kind are one bar
             yield (
                 starts[own > 0][firsts],

@@ -27,9 +27,11 @@ NAMED_IF_SET = (
 )
 Slowdown = str | Sequence[float]
 
+PIPELINE_OPTIONS = ("pipeline.stages", "pipeline.micro-batches", "pipeline.schedule", "pipeline.regions")
+
 
 def is_network_option(key: str) -> bool:
-    return key.startswith("network.") or key == "plan.parameters"
+    return key.startswith("network.") or key in ("plan.parameters", *PIPELINE_OPTIONS)
 
 
 def stack_of(run: Run) -> str:

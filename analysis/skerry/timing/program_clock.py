@@ -90,7 +90,7 @@ def retimed(run: Run, changes: dict[str, Value], reason: str) -> Run:
     times |= {
         path: values[: len(run.arrays["merge/step" if path == "merge/cost" else "train/step"])]
         for path, values in later.arrays.items()
-        if path.startswith("traffic/") or path in ("time/cost", "merge/cost")
+        if path.startswith("traffic/") or path in ("time/cost", "merge/cost", "time/bubble")
     }
     return replace(
         run,

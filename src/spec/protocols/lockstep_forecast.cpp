@@ -100,9 +100,10 @@ Membership lockstep_membership(const RunSpec& spec, const StrategySpec& strategy
   if (!spec.settings.failures.is_timed) return spec.membership;
   const auto played_from = [&](int64_t step) {
     Membership membership = spec.membership_after(step);
-    membership.follow(Clock(network, step, strategy.work), [&](int64_t later, const Membership& now) {
-      return announced_transfers(spec, strategy, later, now);
-    });
+    membership.follow(Clock(network, step, strategy.work, strategy.fragments),
+                      [&](int64_t later, const Membership& now) {
+                        return announced_transfers(spec, strategy, later, now);
+                      });
     membership.advance_to(spec.first_step);
     return membership;
   };
@@ -157,7 +158,7 @@ class Simulation {
         has_failures_(has_failures),
         membership_(has_failures ? lockstep_membership(spec, spec.strategy, stretch.network)
                                  : Membership(spec.settings.failures, spec.network, spec.key("failures"))),
-        clock_(stretch.network, stretch.first_step, spec.strategy.work),
+        clock_(stretch.network, stretch.first_step, spec.strategy.work, spec.strategy.fragments),
         step_(stretch.first_step),
         skipped_(spec.nodes) {}
 
@@ -174,7 +175,8 @@ class Simulation {
       for (int node = 0; node < spec_->nodes; ++node)
         examples_ += membership_.live()[node] ? static_cast<double>(spec_->batches.batch(node)) : 0;
       clock_.add_step(membership_.live(), transfers, membership_.hold());
-      if (!transfers.empty()) traffic_.add(clock_.traffic().totals(*network_));
+      if (!transfers.empty() || network_->pipeline() != nullptr)
+        traffic_.add(clock_.traffic().totals(*network_));
     }
   }
 
@@ -226,7 +228,7 @@ class Simulation {
                      .tokens = examples_ * static_cast<double>(spec_->batches.shape().tokens),
                      .traffic = traffic_};
     for (int node = 0; node < spec_->nodes; ++node) {
-      const TimeSpent& spent = clock_.spent(node);
+      const TimeSpent spent = clock_.spent(node);
       mean.computing_s += (skipped_[node].computing_s + to_seconds(spent.computing_ns)) / spec_->nodes;
       mean.communicating_s +=
           (skipped_[node].communicating_s + to_seconds(spent.communicating_ns)) / spec_->nodes;
@@ -250,6 +252,13 @@ class Simulation {
   std::vector<RunForecast> skipped_;  // by node
 };
 
+// Of timing a node's step, against one with no pipeline. With jitter, each must be played anew.
+int64_t step_cost(const RunSpec& spec) {
+  const Pipeline* pipeline = spec.network.pipeline();
+  if (pipeline == nullptr) return 1;
+  return int64_t{4} * pipeline->stages() * (spec.settings.network.jitter > 0 ? pipeline->micro_batches() : 1);
+}
+
 // About how many steps the clock can count with room to spare, to judge by the first period.
 int64_t countable_steps(const RunSpec& spec, const Stretch& stretch, const Rhythm& rhythm) {
   constexpr double room_s = 5e8;
@@ -271,7 +280,8 @@ RunForecast forecast_lockstep(const RunSpec& spec, const Stretch& stretch) {
   const FailureSettings& failures = spec.settings.failures;
   const int64_t effort =
       (failures.is_timed && failures.is_random() ? timed_failures_effort : 1) * stretch.effort;
-  const int64_t affordable = std::min(effort / (spec.nodes + 4), countable_steps(spec, stretch, rhythm));
+  const int64_t affordable =
+      std::min(effort / (spec.nodes + 4) / step_cost(spec), countable_steps(spec, stretch, rhythm));
   const int64_t window = rhythm.period * (1 + affordable / 8 / std::ssize(rhythm.changes) / rhythm.period);
   Simulation simulation(spec, stretch, spec.settings.failures.any() && can_follow_failures);
   for (const int64_t change : rhythm.changes) {

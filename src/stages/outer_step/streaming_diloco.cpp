@@ -75,7 +75,9 @@ class StreamingDiLoCo final : public Stage {
                        Scope::replicated, {{"optimizer", "sgd"}, {"momentum", "0.9"}, {"nesterov", "true"}}),
                    .merger = merger,
                    .compressor = Compressor(*part, merger.choice())});
-      setup.forecast({.at = fragment.sends, .billing = billing(fragment)});
+      Forecast sync{.at = fragment.sends, .billing = billing(fragment)};
+      std::ranges::transform(weights.layout().slots(), std::back_inserter(sync.weights), &Slot::name);
+      setup.forecast(sync);
     }
   }
 
