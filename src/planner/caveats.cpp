@@ -45,14 +45,15 @@ std::vector<std::string> notes_on(const RunSpec& spec, const PlanRow& row) {
   if (row.stack == "ideal")
     notes.emplace_back(
         "The ideal stack has no TCP window and no software costs; network.stack names a measured one.");
-  if (row.fits)
+  if (row.fits || !row.stage_bytes.empty())
     notes.emplace_back(
         "The memory is that of the weights, the gradients and all state on the cards, with no activations "
         "and no offloading.");
   if (row.fits == false)
-    notes.emplace_back(concat("Warning: the model does not fit in a node's memory of ",
-                              format_bytes(spec.network.least_memory_bytes()),
-                              " where the table says so; raise network.gpus, or name a larger network.gpu."));
+    notes.emplace_back(concat(
+        "Warning: the model does not fit in a node's memory of ",
+        format_bytes(spec.network.least_memory_bytes()),
+        " where the table says so; raise network.gpus or pipeline.stages, or name a larger network.gpu."));
   if (const auto& trace = spec.settings.failures.trace;
       !trace.empty() && row.forecast.seconds > to_seconds(trace.back().time_ns))
     notes.emplace_back(

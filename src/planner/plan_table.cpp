@@ -43,6 +43,26 @@ std::string with_interval(const std::array<double, 3>& values, int decimals, con
 
 bool has_gap(const PlanRow& row) { return row.predicted && row.predicted->gap_percent; }
 
+// Such as "31 GB, 6 x 27 GB, 24 GB".
+std::string memory_by_stage(const PlanRow& row) {
+  std::vector<std::string> sizes(row.stage_bytes.size());
+  std::ranges::transform(row.stage_bytes, sizes.begin(), format_bytes);
+  std::vector<std::string> runs;
+  for (auto first = sizes.begin(); first != sizes.end();) {
+    const auto end =
+        std::find_if(first, sizes.end(), [&](const std::string& size) { return size != *first; });
+    runs.push_back(end - first > 1 ? concat(end - first, " x ", *first) : *first);
+    first = end;
+  }
+  return join(runs);
+}
+
+std::string csv_stages(const PlanRow& row) {
+  std::vector<std::string> sizes(row.stage_bytes.size());
+  std::ranges::transform(row.stage_bytes, sizes.begin(), format_real);
+  return concat(",", std::max<size_t>(1, sizes.size()), ",", join(sizes, " "));
+}
+
 const std::vector<PlanColumn> plan_columns{
     {"Strategy", [](const PlanRow& row) { return row.strategy; }},
     {"Setting", [](const PlanRow& row) { return row.setting; }},
@@ -82,6 +102,7 @@ const std::vector<PlanColumn> plan_columns{
        return format_bytes(row.memory_bytes) + (row.fits == false ? ": does not fit" : "");
      },
      [](const PlanRow& row) { return row.fits.has_value(); }},
+    {"Memory by stage", memory_by_stage, [](const PlanRow& row) { return !row.stage_bytes.empty(); }},
     {"Bandwidth needed",
      [](const PlanRow& row) { return format_bandwidth(row.needed_bits_per_s.value_or(0)); },
      [](const PlanRow& row) { return row.needed_bits_per_s.has_value(); }}};
@@ -123,6 +144,8 @@ std::string format_plan(std::vector<PlanRow> rows) {
 
 std::string plan_as_csv(std::vector<PlanRow> rows) {
   sort_by_time(rows);
+  const bool has_stages =
+      std::ranges::any_of(rows, [](const PlanRow& row) { return !row.stage_bytes.empty(); });
   const bool has_ladder = std::ranges::any_of(rows, &PlanRow::has_ladder);
   std::string text = concat(
       "strategy,setting,nodes,parameters,steps,tokens,seconds,computing,waiting,communicating,absent,bytes,"
@@ -130,6 +153,7 @@ std::string plan_as_csv(std::vector<PlanRow> rows) {
       rows.front().needed_bits_per_s ? ",needed_bits_per_second" : "",
       ",stack,ideal_seconds,sent_bytes,received_bytes,between_regions_bytes,memory_bytes,fits,node_cost,"
       "egress_cost,cost",
+      has_stages ? ",stages,stage_memory_bytes" : "",
       has_ladder ? ",method,loss,low,high,gap_percent,gap_low,gap_high\n" : "\n");
   for (const PlanRow& row : rows) {
     const RunForecast& forecast = row.forecast;
@@ -148,7 +172,7 @@ std::string plan_as_csv(std::vector<PlanRow> rows) {
     text += !row.fits ? "," : *row.fits ? ",true" : ",false";
     for (const double cost : {forecast.node_cost, traffic.egress_cost, cost_of(row)})
       text += "," + (row.has_prices ? format_real(cost) : "");
-    text += (has_ladder ? csv_losses(row) : "") + "\n";
+    text += (has_stages ? csv_stages(row) : "") + (has_ladder ? csv_losses(row) : "") + "\n";
   }
   return text;
 }

@@ -20,12 +20,13 @@ struct PlanRow {
   std::string stack;
   double ideal_seconds;  ///< on the ideal stack
   bool has_prices;
-  double memory_bytes;                        ///< that a node needs at least
+  double memory_bytes;                        ///< that a node, or its largest stage, needs at least
   std::optional<bool> fits{};                 ///< in the cards of every node, if those are named
   std::optional<double> needed_bits_per_s{};  ///< for the wanted utilisation; infinite if none gives it
   bool has_fewer_tokens = false;              ///< than another row, which format_plan() works out
   bool has_ladder = false;
   std::optional<PredictedLoss> predicted{};
+  std::vector<double> stage_bytes{};  ///< the memory of each stage of a pipeline
 };
 
 /// Both sort the rows by their time.

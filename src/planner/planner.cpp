@@ -6,6 +6,7 @@
 #include "base/files.hpp"
 #include "base/strings.hpp"
 #include "base/units.hpp"
+#include "planner/arrangements.hpp"
 #include "planner/caveats.hpp"
 #include "planner/plan_table.hpp"
 #include "planner/stand_ins.hpp"
@@ -29,6 +30,13 @@ int usual_nodes(const Config& config) {
     if (config.contains(key) && !config.contains("clients.count"))
       nodes = std::max(nodes, split(config.at(key).text, ',').size());
   }
+  if (const auto stages = static_cast<size_t>(parse_integer(text_in(config, "pipeline.stages")).value_or(1));
+      stages > 1) {
+    const size_t places = split(text_in(config, "pipeline.regions"), ',').size();
+    if (places > stages || (places == stages && nodes % stages == 0))
+      nodes = std::max(places, nodes) / stages;
+    return static_cast<int>(std::max<size_t>(nodes, 1));
+  }
   if (nodes == 1 && !is_set(config, "run.nodes") && is_set(config, "network.matrix")) {
     Options options(config);
     nodes = NetworkSettings(options).table.names.size();
@@ -38,7 +46,7 @@ int usual_nodes(const Config& config) {
   return static_cast<int>(nodes);
 }
 
-std::string describe_setting(const RunSpec& spec) {
+std::string describe_setting(const RunSpec& spec, bool names_stages = true) {
   std::vector<std::string> parts;
   for (const std::string& stage : spec.settings.stage_names) {
     for (const char* name : {"every", "epochs", "at", "start", "rank", "fraction", "top-k", "island-size",
@@ -49,6 +57,10 @@ std::string describe_setting(const RunSpec& spec) {
         continue;
       parts.push_back(option->value == "true" ? name : concat(name, " ", option->value));
     }
+  }
+  if (const Pipeline* pipeline = spec.network.pipeline()) {
+    if (names_stages) parts.push_back(counted(pipeline->stages(), "stage"));
+    if (spec.codes_messages()) parts.push_back(spec.options().find("pipeline.codec")->value + " activations");
   }
   return join(parts);
 }
@@ -83,6 +95,26 @@ std::string describe_length(const RunSpec& spec) {
 
 std::string describe_network(const RunSpec& spec) { return "  network   " + spec.network.describe(); }
 
+bool needs_pipeline(const RunSpec& spec) {
+  return spec.options().given("pipeline.stages") == nullptr && !spec.traits.has_server && !spec.branch &&
+         spec.chain.blocks() > 1 && least_memory_bytes(spec) > spec.network.least_memory_bytes();
+}
+
+// A stage holds the state of its own weights.
+void set_memory(const RunSpec& spec, PlanRow& row) {
+  const Pipeline* pipeline = spec.network.pipeline();
+  const double whole = least_memory_bytes(spec);
+  bool fits = true;
+  row.memory_bytes = 0;
+  for (int stage = 0;
+       const double share : pipeline != nullptr ? pipeline->weight_shares() : std::vector{1.0}) {
+    fits = fits && share * whole <= spec.network.least_memory_bytes(stage++);
+    row.memory_bytes = std::max(row.memory_bytes, share * whole);
+    if (pipeline != nullptr) row.stage_bytes.push_back(share * whole);
+  }
+  if (!spec.settings.network.gpus.empty()) row.fits = fits;
+}
+
 LadderQuestion question_of(const RunSpec& spec, const PlanRow& row, const std::string& name) {
   LadderQuestion question{row.setting.empty() ? row.strategy : concat(row.strategy, " (", row.setting, ")"),
                           name,
@@ -111,9 +143,10 @@ class Planner {
     auto spec = spec_of(plannable);
     std::vector<IdleOption> idle = spec->idle;
     // The plan uses its own options, and turns evaluations off by itself.
-    std::erase_if(idle, [](const IdleOption& option) {
-      return option.key == "plan.utilisation" || option.key == "plan.rows" || option.key == "plan.ladder" ||
-             option.key.starts_with("eval.");
+    const bool awaits_cut = !trunk && needs_pipeline(*spec);
+    std::erase_if(idle, [&](const IdleOption& option) {
+      return (awaits_cut && option.key.starts_with("pipeline.")) || option.key == "plan.utilisation" ||
+             option.key == "plan.rows" || option.key == "plan.ladder" || option.key.starts_with("eval.");
     });
     require_effect(idle);
     const int64_t first_step = trunk ? step.value_or(specs_.at(*trunk)->steps) : spec->first_step;
@@ -131,9 +164,9 @@ class Planner {
         spec->network.stack().name,
         0,
         spec->network.has_prices(),
-        least_memory_bytes(*spec)};
-    if (!spec->settings.network.gpus.empty())
-      row.fits = row.memory_bytes <= spec->network.least_memory_bytes();
+        0};
+    set_memory(*spec, row);
+    if (awaits_cut) uncut_.push_back({rows_.size(), given, name});
     row.forecast += spec->protocol->forecast({spec->network, first_step, spec->steps});
     Start start{first_step, before, ideal_spec(plannable.config, *spec),
                 trunk ? ideal_seconds_until(*trunk, first_step) : 0};
@@ -155,6 +188,43 @@ class Planner {
   }
 
   bool is_empty() const { return rows_.empty(); }
+
+  /// For each row whose model fits on no node, adds the ways to cut it over those nodes, or only the fastest.
+  void add_pipelines(bool adds_all) {
+    for (const auto& [row, config, name] : std::exchange(uncut_, {})) {
+      const RunSpec& uncut = *specs_[row];
+      std::vector<SiteArrangement> ways = arrangements_of(config, uncut);
+      if (const auto fewest = fewest_stages(uncut); adds_all || ways.empty()) {
+        note(concat(
+            rows_[row].strategy,
+            fewest ? concat(" fits in a pipeline of ", *fewest, " stages or more") : " fits in no pipeline",
+            fewest && ways.empty() ? concat(", which needs more than ", counted(uncut.nodes, "machine")) : "",
+            "."));
+      }
+      // One replica has nothing to sync, so it is the same run under every strategy.
+      if (!adds_all && name.empty() && rows_[row].strategy != "ddp")
+        std::erase_if(ways,
+                      [](const SiteArrangement& way) { return way.config.at("run.nodes").text == "1"; });
+      try {
+        if (!adds_all && !ways.empty()) ways = {fastest_of(ways)};
+        for (const SiteArrangement& way : ways) {
+          add(way.config, name);
+          const std::string setting =
+              name.empty() ? describe_setting(*specs_.back(), /*names_stages=*/false) : name;
+          rows_.back().setting = setting.empty() ? way.name : concat(setting, ", ", way.name);
+        }
+      } catch (const InputError& error) {
+        note(concat("There is no pipeline for ", rows_[row].strategy, ": ", error.what(), "."));
+      }
+      if (ways.empty()) continue;
+      note(concat(
+          "A row such as 2 x 4 stages forms 2 replicas from the nodes' machines. Those of a region hold one "
+          "replica's stages "
+          "together, or one stage's replicas.",
+          adds_all ? ""
+                   : " Each strategy has its fastest way, and strategy.kind lists all the ways for one."));
+    }
+  }
 
   /// Gives each row the loss that plan.ladder predicts for it, if any.
   void predict_losses() {
@@ -192,7 +262,7 @@ class Planner {
       if (specs_[row]->settings.plan.shows_all || rows_[row].predicted || trains_one_model(*specs_[row])) {
         kept.push_back(rows_[row]);
       } else {
-        others.push_back(rows_[row].strategy);
+        if (std::ranges::count(others, rows_[row].strategy) == 0) others.push_back(rows_[row].strategy);
       }
     }
     if (kept.empty() || others.empty()) return;
@@ -239,6 +309,25 @@ class Planner {
     double ideal_s;                  // the trunk's time there
   };
 
+  // A row that asks for no pipeline, and whose model does not fit.
+  struct Uncut {
+    size_t row;
+    Config config;
+    std::string name;
+  };
+
+  SiteArrangement fastest_of(const std::vector<SiteArrangement>& ways) {
+    std::vector<double> seconds;
+    for (const SiteArrangement& way : ways) {
+      Plannable plannable(way.config);
+      const auto spec = spec_of(plannable);
+      seconds.push_back(
+          spec->protocol->forecast({spec->network, spec->first_step, spec->steps, /*effort=*/40'000})
+              .seconds);
+    }
+    return ways[std::ranges::min_element(seconds) - seconds.begin()];
+  }
+
   std::unique_ptr<RunSpec> spec_of(Plannable& plannable) {
     Config& config = plannable.config;
     for (const std::string& assumption : plannable.assumptions) note(assumption);
@@ -282,6 +371,7 @@ class Planner {
 
   std::vector<std::unique_ptr<RunSpec>> specs_;
   std::vector<Start> starts_;
+  std::vector<Uncut> uncut_;
   std::vector<PlanRow> rows_;
   fs::path ladder_;
   std::vector<LadderQuestion> questions_;  // for each row
@@ -295,6 +385,7 @@ void plan_config(const Config& config, const fs::path& csv, Log& log) {
   Planner planner;
   if (is_set(config, "strategy.kind") || is_set(config, "strategy.stages")) {
     planner.add(config, "");
+    planner.add_pipelines(/*adds_all=*/true);
     planner.predict_losses();
     planner.report(csv, log);
     return;
@@ -315,6 +406,7 @@ void plan_config(const Config& config, const fs::path& csv, Log& log) {
   }
   if (planner.is_empty()) std::rethrow_exception(first_error);
   planner.add_ladders_methods(config);
+  planner.add_pipelines(/*adds_all=*/false);
   planner.predict_losses();
   planner.leave_out_separate_models();
   for (const auto& [reason, kinds] : left_out)
@@ -332,6 +424,7 @@ void plan_study(const StudyFile& study, const fs::path& csv, Log& log) {
       throw InputError(run.name, ": ", error.what());
     }
   }
+  planner.add_pipelines(/*adds_all=*/false);
   planner.predict_losses();
   planner.report(csv, log);
 }

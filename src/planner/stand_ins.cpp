@@ -48,7 +48,7 @@ class NoData final : public DataSource {
 };
 
 // The shapes of a transformer with exactly plan.parameters weights, for the strategies that go by matrices or
-// blocks. Its embedding takes what the blocks leave.
+// blocks. Its embedding takes what the blocks leave, and is its output layer too.
 class NoModel final : public Model {
  public:
   explicit NoModel(ModelSetup& setup) {
@@ -66,6 +66,14 @@ class NoModel final : public Model {
       add(concat(block, ".mlp.in"), 4 * width, width, block);
       add(concat(block, ".mlp.out"), width, 4 * width, block);
     }
+    const auto blocks = static_cast<int>(shape.blocks);
+    if (blocks > 0 && setup.data().context > 0) {
+      const int64_t tokens = setup.data().tokens;
+      outline_ = {std::vector(blocks, static_cast<double>(width * (12 * width + tokens))),
+                  std::vector(blocks, tokens * width),
+                  {{4 * blocks, {0, blocks}}}};
+      outline_.flops.push_back(static_cast<double>(left));
+    }
     add("embedding", left / width, width, Slot::no_block);
     if (left > 0) setup.weight("rest", {left}, constant_init(0), Slot::no_block);
   }
@@ -75,9 +83,11 @@ class NoModel final : public Model {
   }
 
   double extra_flops() const override { return attention_flops_; }
+  BlockOutline outline(const Batch& /*examples*/) const override { return outline_; }
 
  private:
   double attention_flops_;
+  BlockOutline outline_;
 };
 
 // They are registered only here, so that no other command offers them.
