@@ -49,6 +49,7 @@ final = false
 const Texts other_values{{"run.steps", "20"},
                          {"run.epochs", "0.01"},
                          {"run.tokens", "100"},
+                         {"run.tokens-per-weight", "0.05"},
                          {"run.rounds", "1"},
                          {"run.stop-at-loss", "9"},
                          {"run.stop-at-time", "1ms"},
@@ -95,6 +96,13 @@ const Texts other_values{{"run.steps", "20"},
                          {"network.gpus", "2"},
                          {"network.egress-price", "1"},
                          {"network.node-price", "1"},
+                         {"pipeline.stages", "2"},
+                         {"pipeline.micro-batches", "1"},
+                         {"pipeline.schedule", "gpipe"},
+                         {"pipeline.regions", "a,b,a"},
+                         {"pipeline.codec", "int8"},
+                         {"pipeline.rank", "2"},
+                         {"plan.ladder", "ladder.csv"},
                          {"plan.rows", "all"},
                          {"failures.trace", "trace.csv"},
                          {"failures.rate", "0.3"},
@@ -219,7 +227,8 @@ INSTANTIATE_TEST_SUITE_P(
         "network.regions = a,a,b,b\nnetwork.slowdown = 1,3,1,2",
         "strategy.kind = decoupled-diloco\ndecoupled-diloco.every = 4\nnetwork.slowdown = 1,1.3,2,3\n"
         "network.latency = 1ms\nnetwork.bandwidth = 100Mbit/s",
-        "strategy.kind = federated\nfederated.every = 4\nclients.count = 9"));
+        "strategy.kind = federated\nfederated.every = 4\nclients.count = 9",
+        "strategy.kind = diloco\ndiloco.every = 4\npipeline.stages = 3\nmodel.layers = 5"));
 
 INSTANTIATE_TEST_SUITE_P(
     Strategies, EveryStageOption,
