@@ -10,6 +10,7 @@
 #include "measure/stored_network.hpp"
 #include "measure/summary.hpp"
 #include "measure/timeline.hpp"
+#include "network/failure_settings.hpp"
 #include "spec/idle_options.hpp"
 #include "spec/pipelines.hpp"
 
@@ -86,6 +87,23 @@ void require_same_losses(const Metrics& metrics, const Config& changes) {
       ", and so the losses. Train it again on the other network, or use skerry plan for the time alone");
 }
 
+// The chance of a region's failure is drawn by its number, and a script goes by its name.
+void require_same_failures(const Metrics& metrics, const Network& network) {
+  Config stored = stored_options(metrics);
+  stored.erase("failures.trace");
+  Options options(stored);
+  if (!FailureSettings(options).go_by_region()) return;
+  const Network before = network_of(metrics, NetworkSettings(options, metrics.links));
+  for (int node = 0; node < network.nodes(); ++node) {
+    const int region = network.region_of(node);
+    if (network.spans_regions() || region != before.region_of(node) ||
+        network.name_of(region) != before.name_of(region))
+      throw InputError(
+          "the run's failures went by region, so other regions would give other losses. Keep each node in "
+          "its region, or train the run again");
+  }
+}
+
 // Gives the metrics the changed network's options and times, and returns that network in words. A trunk with
 // another node count keeps its own lists of nodes.
 std::string move_to_network(Metrics& metrics, const Config& changes, SharedOptions& shared) {
@@ -115,6 +133,7 @@ std::string move_to_network(Metrics& metrics, const Config& changes, SharedOptio
   const bool has_new_matrix = changes.contains(matrix_key);
   const NetworkSettings settings(options, has_new_matrix ? "" : metrics.links);
   const Network network = network_of(metrics, settings);
+  require_same_failures(metrics, network);
   const std::string regions = metrics.attribute(regions_attribute);
   if (!regions.empty() && regions != join(network.region_of_each()))
     throw InputError(

@@ -146,4 +146,13 @@ FailureSettings::FailureSettings(Options& options)
   section.used_only_if({"state"}, {any(), "failures.rate", "is above 0, or there are other failures"});
 }
 
+bool FailureSettings::go_by_region() const {
+  const auto is_region = [](const std::string& item) {
+    return !std::ranges::all_of(split(item.substr(0, item.find(':')), '-'),
+                                [](const std::string& end) { return parse_integer(end).has_value(); });
+  };
+  return region_rate.any() || std::ranges::any_of(script, is_region, &Absence::who) ||
+         std::ranges::any_of(corrupt, is_region);
+}
+
 }  // namespace skerry

@@ -32,6 +32,9 @@ struct FailureSettings {
   bool is_random() const { return rate.any() || region_rate.any(); }
   bool any() const { return is_random() || !script.empty() || !trace.empty(); }
 
+  /// Whether the nodes' regions decide which of them fail or misbehave, and so the losses.
+  bool go_by_region() const;
+
   Section section;
   std::vector<Absence> script;
   std::vector<std::string> corrupt;  ///< for Corruption

@@ -205,10 +205,14 @@ RunSpec::RunSpec(const Config& config, int default_nodes)
         options_.set_effect(option.key, Effect::training);
     }
   }
-  if (strategy.reads_regions()) options_.set_effect("network.regions", Effect::training);
+  if (strategy.reads_regions() || settings.failures.go_by_region()) {
+    options_.set_effect("network.regions", Effect::training);
+    if (!settings.network.pipeline.regions.empty()) options_.set_effect("pipeline.regions", Effect::training);
+  }
+  // A matrix names and numbers the regions.
+  if (settings.failures.go_by_region() && !settings.network.matrix.empty())
+    options_.set_effect("network.matrix", Effect::training);
   if (codes_messages()) fix_cuts(options_);
-  if (strategy.reads_regions() && !settings.network.pipeline.regions.empty())
-    options_.set_effect("pipeline.regions", Effect::training);
   options_.freeze();
 }
 

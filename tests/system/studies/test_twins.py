@@ -111,6 +111,24 @@ def test_stages_that_read_the_regions_are_retimed_only_within_the_same_ones():
     assert_alike()
 
 
+@pytest.mark.parametrize(
+    "failures",
+    [{"failures.script": "y:2-4"}, {"failures.region-rate": 0.3}, {"failures.corrupt": "y:sign-flip"}],
+    ids=["script", "rate", "corrupt"],
+)
+def test_failures_by_region_are_retimed_only_within_the_same_regions(failures):
+    arms = "".join(
+        f"[arm {name}]\nnetwork.regions = {regions}\nnetwork.step-time = {step}\n"
+        for name, regions, step in [("a", "x, x, y", "1s"), ("b", "x, y, y", "1s"), ("c", "x, y, y", "2s")]
+    )
+    study(failures, arms)
+    assert sweep() == [2]
+    assert_alike()
+    skerry("retime", "all/a", "--network.latency", "1s")
+    for regions in ("x,y,y", "y,y,x"):
+        assert "went by region" in skerry("retime", "all/a", "--network.regions", regions, code=2).stderr
+
+
 def test_twins_stop_resume_grow_and_diverge_together():
     study(strategy("diloco"))
     assert sweep("--run.stop-after", 5, code=75) == [1, 2]
