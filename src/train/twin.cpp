@@ -58,9 +58,20 @@ void copy_checkpoints(const CheckpointStore& from, const Metrics& description, c
   }
 }
 
-bool is_whole(const CheckpointStore& store) {
+// Someone may have deleted checkpoints that training would leave.
+bool is_whole(const CheckpointStore& store, const Metrics& twin, const RunSpec& spec) {
+  const auto last_step = static_cast<int64_t>(twin.last("train/step").value_or(0));
+  const std::string status = twin.attribute("status");
+  const std::vector<int64_t> steps = store.steps();
+  std::vector<int64_t> due = spec.settings.checkpoint.at;
+  std::erase_if(due, [&](int64_t step) { return step <= spec.first_step || step >= last_step; });
+  if (status == "stopped" || (status == "finished" && (spec.settings.checkpoint.keeps_final ||
+                                                       spec.settings.checkpoint.is_kept_at(last_step))))
+    due.push_back(last_step);
+  if (std::ranges::any_of(due, [&](int64_t step) { return std::ranges::count(steps, step) == 0; }))
+    return false;
   try {
-    for (const int64_t step : store.steps()) {
+    for (const int64_t step : steps) {
       const CheckpointStore::Checksums sums = store.manifest(step);
       for (const auto& [name, sum] : sums) store.verify(step, sums, name);
     }
@@ -97,7 +108,7 @@ std::optional<Metrics> copy_twin(const fs::path& source, const RunSpec& spec, La
   const Metrics twin = read_metrics(source / metrics_file, Keep::last);
   launch.threads = parse_integer(twin.option("run.threads")).value_or(0);
   launch.micro_batch.size = parse_integer(twin.option("data.micro-batch")).value_or(0);
-  const Metrics description = describe_run(spec, launch, world, id);
+  Metrics description = describe_run(spec, launch, world, id);
   const fs::path& out = spec.settings.run.out;
   const CheckpointStore checkpoints(source / checkpoints_folder);
   const std::vector<int64_t> own = CheckpointStore(out / checkpoints_folder).steps();
@@ -105,9 +116,14 @@ std::optional<Metrics> copy_twin(const fs::path& source, const RunSpec& spec, La
   const auto last_step = static_cast<int64_t>(twin.last("train/step").value_or(0));
   if (training_key(description).empty() || training_key(description) != training_key(twin) ||
       (!is_new && !own.empty() && own.front() > last_step) || !fits_in_memory(twin) ||
-      !is_whole(checkpoints) || (status == "finished" && !fs::exists(source / model_file)))
+      !is_whole(checkpoints, twin, spec) || (status == "finished" && !fs::exists(source / model_file)))
     return std::nullopt;
 
+  // The copy has all its rows in itself, so it must not refer to its trunk's history.
+  if (!description.history_files().empty()) {
+    description.trunk = std::make_shared<Metrics>(
+        read_checked_metrics(spec.settings.trunk->checkpoint().folder() / metrics_file, Keep::all));
+  }
   Metrics metrics = retimed(description, read_metrics(source / metrics_file), spec.network);
   if (is_new) folder.clear();
   folder.claim(id, description.config);
@@ -118,11 +134,8 @@ std::optional<Metrics> copy_twin(const fs::path& source, const RunSpec& spec, La
   folder.remove_model();
   copy_checkpoints(checkpoints, description, spec);
   if (status != "stopped") CheckpointStore(out / checkpoints_folder).remove_interim();
-  if (status == "finished") {
-    fs::remove(partial_path(out / model_file));
-    link_or_copy(source / model_file, partial_path(out / model_file));
-    fs::rename(partial_path(out / model_file), out / model_file);
-  }
+  // Users edit their weights, so two runs must not share the file.
+  if (status == "finished") write_atomically(out / model_file, MappedFile(source / model_file).bytes());
   metrics.attributes["status"] = status;
   folder.publish(metrics);
   return metrics;

@@ -1,6 +1,7 @@
 """Runs of a study that differ only in their networks are trained once, and nothing shows it."""
 
 import re
+import shutil
 from pathlib import Path
 
 import h5py
@@ -158,3 +159,26 @@ def test_a_long_runs_history_is_retimed_too():
         skerry("sweep", "study.ini", "--run.out", out, "--only", 1, "--run.steps", 24)
     for name in ("slow", "fast", "large"):
         assert_same_bits(read(f"all/{name}"), read(f"each/{name}"))
+
+
+def test_the_branches_of_a_trunk_with_a_history_are_retimed_whole():
+    branch = "from = trunk\nrun.steps = 24\nnetwork.latency"
+    study(
+        {"run.history-mb": 1e-3, "run.meet-every": 2, "run.steps": 20},
+        f"[arm trunk]\n[arm a]\n{branch} = 1ms\n[arm b]\n{branch} = 1s\n",
+    )
+    assert sweep() == [2]
+    assert any(Path("all/trunk/checkpoints").glob("*/history/*"))
+    for out in ("all", "each"):
+        skerry("train", f"{out}/b/config.ini", "--run.steps", 26)
+    assert_same_bits(read("all/b"), read("each/b"), ignore=("trunk/time/wall", "trunk/config", "trunk/inputs"))
+
+
+def test_a_run_is_trained_if_its_twin_has_lost_its_checkpoints_and_never_shares_its_weights():
+    study({})
+    skerry("sweep", "study.ini", "--run.out", "all", "--only", 0)
+    shutil.rmtree("all/slow/checkpoints")
+    sweep()
+    for name in ("fast", "large"):
+        assert any(Path(f"all/{name}/checkpoints").iterdir())
+        assert Path(f"all/{name}/model.safetensors").stat().st_nlink == 1
