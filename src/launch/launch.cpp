@@ -25,27 +25,28 @@ void share_batches(Launch& launch, const RunSpec& spec, const Rehearsal& rehears
     return;
   }
   const std::vector<int>& members = launch.teams.members(launch.teams.team_of(world.rank()));
+  const std::string against_cuts =
+      spec.codes_messages()
+          ? "a pipeline's codec acts on its micro-batches"
+          : rehearsal.reason_not_to_cut(initial, launch.hardware.device, launch.micro_batch.size);
   Share& share = launch.micro_batch.share;
   share = {static_cast<int>(std::ranges::find(members, world.rank()) - members.begin()),
-           static_cast<int>(members.size()), world.all(rehearsal.may_cut(initial, launch.hardware.device))};
-  if (spec.codes_messages()) share.cuts_micro_batches = false;
+           static_cast<int>(members.size()), world.all(against_cuts.empty())};
   const int64_t batch = spec.batches.largest_batch();
   const int64_t least = launch.micro_batch.least;
   const int64_t most = launch.teams.largest();
   if (batch / least < most) {
     launch.idle_warning = concat("a node's batch of ", batch, " is too small for its ", most,
                                  " ranks to share; raise the batch, or start fewer ranks");
-  } else if (spec.codes_messages()) {
-    if (spec.network.pipeline()->micro_batches() < most)
-      launch.idle_warning = concat(
-          "a node's ranks share the pipeline's micro-batches, and some get none; raise "
-          "pipeline.micro-batches to ",
-          most);
   } else if (!share.cuts_micro_batches && (batch - least) / launch.micro_batch.size + 1 < most) {
+    int64_t count = most;
+    while (batch % count != 0) ++count;
     launch.idle_warning = concat(
-        "the model ", least > 1 ? "cannot train on one example" : "draws random numbers, as for dropout",
-        ", so a node's ranks share only whole micro-batches, and some get none; set data.micro-batch to ",
-        batch / most);
+        against_cuts.empty() ? "the model cannot be cut on all ranks" : against_cuts,
+        ", so a node's ranks share only whole micro-batches, and some get none; ",
+        spec.codes_messages() ? concat("raise pipeline.micro-batches to ", count)
+                              : concat("set data.micro-batch to ", batch / most),
+        ", which gives the results of one rank with that setting");
   }
 }
 

@@ -88,13 +88,27 @@ std::string Rehearsal::reason_to_stay_whole(const ModelState& initial, at::Devic
   return replica.state().to(at::kCPU) == initial ? "" : "the model changes its own weights in a pass";
 }
 
-bool Rehearsal::may_cut(const ModelState& initial, at::Device device) const {
-  if (least_examples() > 1) return false;
+std::string Rehearsal::reason_not_to_cut(const ModelState& initial, at::Device device,
+                                         int64_t micro_batch) const {
+  if (least_examples() > 1) return "the model cannot train on one example";
+  const ModelRunner runner = runner_for(*spec_, device);
+  // A user sets it for a model that mixes its examples in ways that no trial sees.
+  if (runner.module() != nullptr && spec_->settings.data.micro_batch)
+    return "data.micro-batch is set for a Python model";
   const Dataset& set = *spec_->batches.data().train.front();
-  const int64_t few = std::min<int64_t>(spec_->settings.data.micro_batch.value_or(2), 2);
-  return !runner_for(*spec_, device)
-              .draws_by_itself(Replica(spec_->model.layouts(), initial, device),
-                               set.load(telling_examples(set, few), Key(0)));
+  const int64_t few = std::min<int64_t>(micro_batch, 4);
+  const Batch batch = set.load(telling_examples(set, few), Key(0));
+  const Replica replica(spec_->model.layouts(), initial, device);
+  if (runner.draws_by_itself(replica, batch)) return "the model draws random numbers, as for dropout";
+  if (runner.module() == nullptr) return "";
+  const auto gradients_in_parts = [&](int64_t size) {
+    runner.backward(replica, runner.upload(batch, size), spec_->key("trial"));
+    return replica.grads().to(at::kCPU, /*non_blocking=*/false, /*copy=*/true);
+  };
+  const Tensor whole = gradients_in_parts(few);
+  const double margin = spec_->settings.run.precision == "fp32" ? 1e-4 : 2e-2;
+  const bool mixes = (gradients_in_parts(1).sub_(whole).norm() > margin * whole.norm()).item<bool>();
+  return mixes ? "the model mixes a batch's examples in training" : "";
 }
 
 void Rehearsal::require_trainable(int64_t micro_batch) const {

@@ -23,8 +23,8 @@ class Rehearsal {
   /// the next, it makes further passes.
   std::string reason_to_stay_whole(const ModelState& initial, at::Device device) const;
 
-  /// Whether cutting a micro-batch among ranks changes no more than the rounding.
-  bool may_cut(const ModelState& initial, at::Device device) const;
+  /// Why cutting a micro-batch of that size among ranks may change more than the rounding; "" if it cannot.
+  std::string reason_not_to_cut(const ModelState& initial, at::Device device, int64_t micro_batch) const;
 
   /// Throws InputError unless the model can train on the run's batches, in micro-batches of this size.
   void require_trainable(int64_t micro_batch) const;

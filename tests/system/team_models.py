@@ -30,6 +30,8 @@ class Tricky(nn.Module):
             x = x * torch.from_numpy(np.random.rand(*x.shape)).float()
         if self.trick == "skips" and (chosen := batch[0][:, :1, None] % 5 == 0).any():
             x = torch.where(chosen, x * self.rare, x)
+        if self.trick == "mixes" and self.training:
+            x = x + 0.01 * x.mean(0)
         if (
             self.trick == "fails"
             and os.environ["OMPI_COMM_WORLD_RANK"] == "3"

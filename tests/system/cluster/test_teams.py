@@ -94,6 +94,8 @@ def test_a_team_has_the_losses_of_one_rank_with_a_python_model(options):
         (ONE | {"data.batch": 1}, "too small for its 2 ranks"),
         (TRICKY | {"model.trick": "dropout"}, "set data.micro-batch to 2"),
         (TRICKY | {"model.trick": "numpy"}, "set data.micro-batch to 2"),
+        (TRICKY | {"model.trick": "mixes"}, "mixes a batch's examples"),
+        (TRICKY | {"data.micro-batch": 4}, "data.micro-batch is set"),
         (ROWS | {"model.loss": "sum"}, "not a mean"),
         (ROWS | {"model.parts": "clamped"}, "changes its own weights"),
         (
@@ -103,7 +105,7 @@ def test_a_team_has_the_losses_of_one_rank_with_a_python_model(options):
             "BatchNorm",
         ),
     ],
-    ids=["exact", "one-example", "dropout", "numpy", "sum", "clamped", "batchnorm"],
+    ids=["exact", "one-example", "dropout", "numpy", "mixes", "set", "sum", "clamped", "batchnorm"],
 )
 def test_a_batch_stays_whole_where_sharing_it_would_change_the_results(options, warning):
     compare(options, 2, warning=warning)
