@@ -13,6 +13,8 @@ from skerry.tuning import open_study, tune
 from skerry.tuning.methods import Methods
 from skerry.tuning.program import Program
 
+HOW_TO_RESUME = "the same command, without --overwrite, resumes"
+
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
@@ -64,9 +66,7 @@ def _split(words: list[str]) -> tuple[dict[str, str], list[str]]:
 
 
 def _stop(number: int, _: object) -> None:
-    raise StoppedError(
-        f"stopped by {signal.Signals(number).name}; the same command, without --overwrite, resumes"
-    )
+    raise StoppedError(f"stopped by {signal.Signals(number).name}; {HOW_TO_RESUME}")
 
 
 def main() -> None:
@@ -95,5 +95,9 @@ def main() -> None:
         else:
             is_requeued = os.environ.get("SLURM_RESTART_COUNT", "0") != "0"
             overwrite = arguments.overwrite and not is_requeued
-            found = tune(arguments.study, options=options, ranks=arguments.ranks, overwrite=overwrite)
+            try:
+                found = tune(arguments.study, options=options, ranks=arguments.ranks, overwrite=overwrite)
+            except KeyboardInterrupt:
+                print(f"\nskerry-tune: stopped; {HOW_TO_RESUME}", file=sys.stderr)
+                raise
             print(f"\n{found}\nThe winners' runs, best.csv and trials.csv are in {printable(found.folder)}")
