@@ -48,6 +48,13 @@ def _objection(series: Series, size: float) -> str:
     return ""
 
 
+def _too_wide(size: float) -> str:
+    return (
+        f"its rungs predict each other too badly to be within {WIDEST_MARGIN:.0%} at "
+        f"{format_weights(size)}, so add larger rungs or more seeds"
+    )
+
+
 class Predictor:
     """A method with a baseline gets that one's loss times its own gap.
 
@@ -92,10 +99,7 @@ class Predictor:
             return "its loss does not fall with the size, so check its settings"
         estimate = Estimate(trend.at(size), trend.margin(size, self.confidence))
         if estimate.margin > math.log1p(WIDEST_MARGIN):
-            return (
-                f"its rungs predict each other too badly to be within {WIDEST_MARGIN:.0%} at "
-                f"{format_weights(size)}, so add larger rungs or more seeds"
-            )
+            return _too_wide(size)
         return estimate
 
     def predict(self, method: Method, size: float) -> Prediction:
@@ -103,13 +107,20 @@ class Predictor:
             return Prediction(None, None, own)
         if (baseline := self.baselines.get(method.name)) is None:
             return Prediction(own, None, "")
-        if isinstance(gap := self._estimate(method, baseline, size), str):
+        gap = self._estimate(method, baseline, size)
+        base = self._estimate(baseline, None, size) if self.anchor(method) else ""
+        # Its own law would otherwise give a narrower interval where less is known.
+        if base and _too_wide(size) in (gap, base):
+            return Prediction(None, None, _too_wide(size))
+        if isinstance(gap, str):
             return Prediction(own, None, f"for a gap to {baseline.name}, {gap}")
-        if self.anchor(method) is None or isinstance(base := self._estimate(baseline, None, size), str):
+        if isinstance(base, str):
             return Prediction(own, gap, "")
         value = base.value + gap.value
         # The interval also takes in what the method's own law says.
         margin = max(math.hypot(base.margin, gap.margin), abs(own.value - value))
+        if margin > math.log1p(WIDEST_MARGIN):
+            return Prediction(None, None, _too_wide(size))
         return Prediction(Estimate(value, margin), gap, "")
 
     def ties(self, size: float) -> list[tuple[str, str]]:

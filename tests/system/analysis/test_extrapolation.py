@@ -10,6 +10,8 @@ import pytest
 import skerry
 from harness import results
 from skerry.ladders.laws import LOSS
+from skerry.ladders.predictions import Predictor
+from skerry.ladders.sources import as_ladder
 from skerry.ladders.trends import Series, Trend
 from skerry.units import parse_weights
 
@@ -117,6 +119,17 @@ def test_bad_backtests_and_noisy_seeds_each_widen_the_interval():
     assert width(clean.assign(loss=clean["loss"] * [1, 1, 1, 0.98, 1.01])) > 2 * width(clean)
     noisy = pd.concat([clean.assign(loss=clean["loss"] * factor) for factor in (0.98, 1 / 0.98)])
     assert width(noisy) > 2 * width(clean)
+
+
+def test_an_interval_only_widens_with_the_distance_until_there_is_none():
+    table = ladder()
+    table.loc[table["method"] == "ddp", "loss"] *= [1, 1.01, 0.98, 1.02, 0.99]
+    predictor = Predictor(as_ladder(table))
+    found = [predictor.predict(predictor.ladder.methods[1], size).loss for size in np.geomspace(6e8, 3e10, 12)]
+    margins = [each.margin if each else math.inf for each in found]
+    assert margins == sorted(margins)
+    assert margins[0] < margins[-1] == math.inf
+    assert all(each.margin <= math.log(1.2) for each in found if each)
 
 
 def test_the_backtest_is_what_the_smaller_rungs_alone_predict():
