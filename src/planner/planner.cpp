@@ -233,8 +233,7 @@ class Planner {
     for (const std::string& text : answer.notes) note(text);
     for (size_t row = 0; row < rows_.size(); ++row) {
       rows_[row].predicted = answer.losses.at(row);
-      const FailureSettings& failures = specs_[row]->settings.failures;
-      if (rows_[row].predicted && (failures.is_random() || failures.is_timed))
+      if (rows_[row].predicted && specs_[row]->settings.failures.any())
         note("Failures count in the times, but in the losses only as far as the ladder's runs had them.");
     }
   }

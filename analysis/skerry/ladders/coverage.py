@@ -9,7 +9,9 @@ from skerry.reading.upgrade import is_implied
 
 # These sections say what is trained, and where. The others belong to the strategy and its stages.
 SHARED_SECTIONS = re.compile(r"(run|model|data|optim|schedule|eval|network|failures|clients|plan)\..*")
+OF_THE_METHOD = ("optim.kind", "failures.corrupt")  # in spite of their sections
 RATES = re.compile(r".*[.-](lr|momentum)|outer-schedule\..*")  # a larger run is taken to tune these anew
+DEFAULT = "its default"
 NODE_COLUMNS = ("nodes", "replicas", "workers")
 
 
@@ -31,7 +33,7 @@ def essentials(options: dict[str, str]) -> dict[str, str]:
     return {
         key: value
         for key, value in options.items()
-        if key == "optim.kind" or not (SHARED_SECTIONS.fullmatch(key) or RATES.fullmatch(key))
+        if key in OF_THE_METHOD or not (SHARED_SECTIONS.fullmatch(key) or RATES.fullmatch(key))
     }
 
 
@@ -40,7 +42,7 @@ def recipe(method: Method) -> dict[str, str]:
     return {
         key: value
         for key, value in method.points[-1].settings.items()
-        if key == "optim.kind"
+        if key in OF_THE_METHOD
         or not SHARED_SECTIONS.fullmatch(key)
         or (key in method.chosen and key.startswith(("optim.", "schedule.")))
     }
@@ -51,10 +53,11 @@ def _needs_of_runs(method: Method, row: Row) -> dict[str, str] | None:
     if row.strategy != (settings.get("strategy.kind") or settings.get("strategy.stages")):
         return None
     # A run of an earlier release lacks the options that have come since.
-    newer = {key: "its default" for key, text in essentials(row.options).items() if not is_implied(key, text)}
+    newer = {key: DEFAULT for key, text in essentials(row.options).items() if not is_implied(key, text)}
     needs = newer | essentials(settings) | method.chosen
     # An exact mean of the gradients is the same on any number of nodes.
     is_exact = row.strategy == "ddp" and settings.get("all-reduce.codec", "none") == "none"
+    is_exact = is_exact and not settings.get("failures.corrupt")
     return needs if is_exact else needs | {"run.nodes": settings["run.nodes"]}
 
 
@@ -67,7 +70,7 @@ def _needs_of_table(method: Method, row: Row) -> dict[str, str] | None:
         return None
     # A strategy's bare name stands for its usual form, at some period.
     unusual = [key for key in essentials(row.options) if key in row.changed and not is_named]
-    needs = {key: "its default" for key in unusual if not re.fullmatch(r"strategy\..*|.*\.every", key)}
+    needs = {key: DEFAULT for key in unusual if not re.fullmatch(r"strategy\..*|.*\.every", key)}
     for column, value in method.points[-1].settings.items():
         key = (
             "run.nodes" if column in NODE_COLUMNS else column if "." in column else f"{row.strategy}.{column}"
@@ -103,7 +106,8 @@ def _method_for(ladder: Ladder, row: Row) -> Method | str:
             f"the ladder's {' and '.join(each.name for each in found)} all fit it, so name a folder with one"
         )
     method, wrong = min(near, key=lambda pair: len(pair[1]))
-    return f"the ladder's {method.name} has {', '.join(f'{key} = {text}' for key, text in wrong.items())}"
+    facts = [f"the default {key}" if text in (DEFAULT, "") else f"{key} = {text}" for key, text in wrong.items()]
+    return f"the ladder's {method.name} has {', '.join(facts)}"
 
 
 def methods_for(ladder: Ladder, rows: list[Row]) -> list[Method | str]:

@@ -53,8 +53,8 @@ def _caveats(predictor: Predictor, covered: list[tuple[Row, Method]]) -> list[st
     if not covered:
         return []
     notes = [
-        f"The losses come from plan.ladder, with {predictor.confidence:.0%} intervals. They assume its data, "
-        "and a batch and rates that are tuned as well as its own."
+        f"The losses come from plan.ladder, with {predictor.confidence:.0%} intervals. They assume its data "
+        "and its kind of model, and a batch and rates that are tuned as well as its own."
     ]
     if not predictor.ladder.is_of_runs:
         notes.append(

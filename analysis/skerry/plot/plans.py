@@ -19,13 +19,15 @@ NEEDED = {"strategy", "setting", "seconds", "cost", "loss", "low", "high"}
 
 
 def plan(table: pd.DataFrame | Folder, *, ax: Axes | None = None) -> Figure:
-    """The predicted loss against the days of training, for each row of a plan that its ladder covers."""
+    """The predicted loss against the days of training, for each row of a plan that has one and fits."""
     if not isinstance(table, pd.DataFrame):
         table = read_plan(Path(table).expanduser())
     if not NEEDED.issubset(table.columns):
         raise InputError("the table is not that of a plan with losses; give skerry plan a plan.ladder")
     if (rows := table[table["loss"].notna()]).empty:
         raise InputError("no row of the plan has a loss; the notes below its table say why")
+    if "fits" in rows and (rows := rows[rows["fits"].astype(str).str.lower() != "false"]).empty:
+        raise InputError("no row with a loss fits in its nodes' memory; raise network.gpus or pipeline.stages")
     ax = axes(ax)
     entries: list[tuple[Artist, str]] = []
     for number, row in enumerate(rows.itertuples()):

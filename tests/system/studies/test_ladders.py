@@ -149,6 +149,7 @@ def test_a_plan_has_the_ladders_losses_for_its_methods_alone(ladder):
     (ax,) = skerry.plot.plan(table).axes
     points = np.concatenate([line.get_xydata() for line in ax.lines])
     np.testing.assert_allclose(points, table.loc[table["loss"].notna(), ["seconds", "loss"]] / [86_400, 1])
+    assert len(skerry.plot.plan(table.assign(fits=table["strategy"] != "ddp")).axes[0].lines) == 2
 
 
 @pytest.mark.slow
@@ -158,6 +159,7 @@ def test_a_plan_says_why_a_row_has_no_loss(ladder):
         "nodes": "run.nodes = 4",
         "codec": "diloco.codec = bf16",
         "muon": "optim.kind = muon",
+        "corrupt": "failures.corrupt = 1:nan",
         "longer": "run.tokens-per-weight = 40",
         "larger": "plan.parameters = 8e9",
         "central": "strategy.kind = ddp\nrun.nodes = 8",
@@ -173,6 +175,7 @@ def test_a_plan_says_why_a_row_has_no_loss(ladder):
         ("nodes", "run.nodes = 2"),
         ("codec", "diloco.codec = none"),
         ("muon", "optim.kind = adamw"),
+        ("corrupt", "the default failures.corrupt"),
         ("longer", "set run.tokens to 2.4e+05"),
         ("larger", "reach no further"),
     ]:
