@@ -38,17 +38,23 @@ void Outages::Process::draw_after(int64_t time_ns) {
 Outages::Outages(const std::shared_ptr<const FailureSettings>& settings, const Network& network,
                  const Key& key)
     : settings_(settings) {
-  std::vector<std::string> regions;
+  // A pipeline stops when any of its machines does.
+  const int stages = network.stages();
   for (int node = 0; node < network.seats(); ++node) {
-    regions.push_back(network.name_of(network.region_of(node)));
+    const std::string& region = network.name_of(network.region_of(node));
     Future& future =
-        futures_.emplace_back(0, Process{key.fold("node").fold(node), settings->rate.per_s},
-                              Process{key.fold("region").fold(regions.back()), settings->region_rate.per_s});
+        futures_.emplace_back(0, Process{key.fold("node").fold(node), stages * settings->rate.per_s},
+                              Process{key.fold("region").fold(region), settings->region_rate.per_s});
     for (Process* process : {&future.own, &future.region}) {
       if (process->per_s > 0) process->draw_after(0);
     }
   }
-  std::vector<std::vector<Outage>> listed = seat_instances(settings->trace, regions);
+  const Network& hosts = network.hosts();
+  std::vector<std::string> regions(hosts.seats());
+  for (int host = 0; host < hosts.seats(); ++host) regions[host] = hosts.name_of(hosts.region_of(host));
+  std::vector<std::vector<Outage>> listed(network.seats());
+  for (int host = 0; const std::vector<Outage>& own : seat_instances(settings->trace, regions))
+    std::ranges::copy(own, std::back_inserter(listed[host++ / stages]));
   for (const FailureSettings::Absence& absence : settings->script) {
     for (const int node :
          absence.is_timed ? nodes_named(absence.who, *settings, network) : std::vector<int>())

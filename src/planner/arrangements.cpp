@@ -1,6 +1,7 @@
 #include "planner/arrangements.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 #include "base/strings.hpp"
@@ -27,6 +28,8 @@ Config arranged(Config config, const RunSpec& uncut, const std::vector<int>& sit
   config["pipeline.stages"] = {concat(stages)};
   config["data.batch"] = {concat((share + unit - 1) / unit * unit)};
   for (const char* key : {"data.global-batch", "data.micro-batch", "network.regions"}) config.erase(key);
+  if (const double chance = uncut.settings.failures.rate.per_step; chance > 0)
+    config["failures.rate"].text = format_real(1 - std::pow(1 - chance, stages));
   const auto by_site = [&](const std::function<std::string(int)>& item) {
     std::vector<std::string> items(sites.size());
     std::ranges::transform(sites, items.begin(), item);

@@ -1,5 +1,7 @@
 """A pipeline's time, traffic and cost, against closed forms, published step times and the other commands."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -174,3 +176,14 @@ def test_a_plan_says_when_the_machines_are_too_few():
         "needs more than 8 machines"
         in planned(SITES | {"strategy.kind": "ddp", "plan.parameters": "70e9"})[1]
     )
+
+
+def test_a_pipeline_stops_when_any_of_its_machines_fails():
+    options = EVEN | FREE | {"strategy.kind": "ddp", "run.nodes": 16, "run.steps": 40_000, "pipeline.stages": 4}
+    options |= {"network.step-time": "4s", "failures.rate": "1/h", "failures.duration": "3min"}
+    row = planned(options | {"failures.notice": "0s", "failures.recovery": "0s"})[0].iloc[0]
+    assert row["absent"] / row["seconds"] == pytest.approx(4 * 0.05 / (1 + 4 * 0.05), rel=0.15)
+    # The trace's instance 3 is the second stage of node 1.
+    Path("trace.csv").write_text("seconds,event,node\n3,remove,3\n")
+    losses = trained("run", CUT | {"failures.trace": "trace.csv"})["train/loss"]
+    assert np.isnan(losses[-1]).tolist() == [False, True, False]
