@@ -110,6 +110,10 @@ struct BlockOutline {
   /// The first and the last segment that use a weight, by its slot. Any other weight is taken to be used
   /// where it is declared.
   std::map<int, std::pair<int, int>> uses{};
+
+  /// The numbers of constant values, by the first and the last segment that use them. If this is empty, they
+  /// are taken to be spread like the weights.
+  std::map<std::pair<int, int>, double> constants{};
 };
 
 /// One forward pass over one node's tensors.

@@ -104,6 +104,12 @@ bool Network::spans_regions() const {
   return false;
 }
 
+double Network::least_memory_bytes(int stage) const {
+  double least = INFINITY;
+  for (int node = 0; node < nodes(); ++node) least = std::min(least, memory_bytes(node, stage));
+  return least;
+}
+
 double Network::node_price_per_s(int node) const {
   double per_hour = 0;
   for (int stage = 0; stage < stages(); ++stage)

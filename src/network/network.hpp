@@ -109,8 +109,10 @@ class Network {
   double node_price_per_s(int node) const;
   bool has_prices() const { return has_prices_; }
 
-  /// Of the node that has least in that stage. It is infinite unless network.gpu names the cards.
-  double least_memory_bytes(int stage = 0) const { return least_memory_bytes_.at(stage); }
+  /// Of a node's machine for that stage, and of the node that has least there. They are infinite unless
+  /// network.gpu names the cards.
+  double memory_bytes(int node, int stage = 0) const { return memory_bytes_.at(node * stages() + stage); }
+  double least_memory_bytes(int stage = 0) const;
 
   /// What a message of that size comes to at the size for which the model is timed.
   double bits(int64_t bytes) const { return 8 * scale_ * static_cast<double>(bytes); }
@@ -177,7 +179,7 @@ class Network {
   int64_t step_time_ns_ = 0;
   double jitter_;
   Key key_;
-  std::vector<double> least_memory_bytes_;
+  std::vector<double> memory_bytes_;  // of each host
   Stack stack_;
   double efficiency_;
   std::vector<std::string> names_;  // of the regions

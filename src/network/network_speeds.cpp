@@ -49,7 +49,7 @@ void Network::set_speeds(const NetworkSettings& settings, const Workload& worklo
                                              " nodes", or_stages, ", got ", items.size()));
     return items;
   };
-  least_memory_bytes_.assign(stages(), INFINITY);
+  memory_bytes_.assign(nodes(), INFINITY);
   std::vector<double> flops = for_each_node("flops", "rate", settings.flops_per_s);
   const std::vector<const Gpu*> gpus = for_each_node("gpu", "card", settings.gpus);
   const std::vector<double> counts = for_each_node("gpus", "count", settings.gpus_per_node);
@@ -58,8 +58,7 @@ void Network::set_speeds(const NetworkSettings& settings, const Workload& worklo
     const Gpu& gpu = *gpus[node % gpus.size()];
     const double cards = counts.empty() ? 1 : counts[node % counts.size()];
     flops.push_back(cards * gpu.flops_per_s());
-    double& least = least_memory_bytes_[node % stages()];
-    least = std::min(least, cards * gpu.memory_gb * 0x1p30);
+    memory_bytes_[node] = cards * gpu.memory_gb * 0x1p30;
   }
   if (!gpus.empty())
     step_flops += 6 * idle_weights *

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 
 #include "base/strings.hpp"
 #include "base/units.hpp"
@@ -11,11 +10,17 @@
 namespace skerry {
 namespace {
 
-bool fits_in_stages(const RunSpec& uncut, int stages) {
+// The uncut run's nodes that could hold any one of that many stages, in the order of their regions.
+std::vector<int> usable_sites(const RunSpec& uncut, int stages) {
   Options options({{"pipeline.stages", {concat(stages)}}});
-  const Pipeline pipeline(PipelineSettings(options), uncut.chain, {1});
-  return least_memory_bytes(uncut) * std::ranges::max(pipeline.weight_shares()) <=
-         uncut.network.least_memory_bytes();
+  const double need =
+      std::ranges::max(stage_memory_bytes(uncut, Pipeline(PipelineSettings(options), uncut.chain, {1})));
+  std::vector<int> sites;
+  for (int site = 0; site < uncut.nodes; ++site) {
+    if (need <= uncut.network.memory_bytes(site)) sites.push_back(site);
+  }
+  std::ranges::stable_sort(sites, {}, [&](int site) { return uncut.network.region_of(site); });
+  return sites;
 }
 
 // `sites` are the uncut run's nodes, in the order of the new nodes' stages.
@@ -48,31 +53,26 @@ Config arranged(Config config, const RunSpec& uncut, const std::vector<int>& sit
 }  // namespace
 
 std::optional<int> fewest_stages(const RunSpec& uncut) {
-  const double least = least_memory_bytes(uncut) / uncut.network.least_memory_bytes();
-  for (int stages = std::max(2, static_cast<int>(std::min(least, 1e6))); stages <= uncut.chain.blocks();
-       ++stages) {
-    if (fits_in_stages(uncut, stages)) return stages;
+  for (int stages = 2; stages <= uncut.chain.blocks(); ++stages) {
+    if (std::ssize(usable_sites(uncut, stages)) >= std::min(stages, uncut.nodes)) return stages;
   }
   return std::nullopt;
 }
 
 std::vector<SiteArrangement> arrangements_of(const Config& config, const RunSpec& uncut) {
   std::vector<SiteArrangement> all;
-  const std::optional<int> fewest = fewest_stages(uncut);
-  if (!fewest) return all;
   const auto region = [&](int site) { return uncut.network.region_of(site); };
-  std::vector<int> by_region(uncut.nodes);
-  std::iota(by_region.begin(), by_region.end(), 0);
-  std::ranges::stable_sort(by_region, {}, region);
-  for (int stages = *fewest; stages <= std::min(uncut.nodes, uncut.chain.blocks()); ++stages) {
-    if (stages > *fewest && (uncut.nodes % stages != 0 || !fits_in_stages(uncut, stages))) continue;
-    const int nodes = uncut.nodes / stages;
+  for (int stages = 2; stages <= std::min(uncut.nodes, uncut.chain.blocks()); ++stages) {
+    const std::vector<int> by_region = usable_sites(uncut, stages);
+    const auto usable = static_cast<int>(by_region.size());
+    if (usable < stages || (!all.empty() && usable % stages != 0)) continue;
+    const int nodes = usable / stages;
     // Neighbours in a region are either the stages of one node, or the same stage of different nodes.
     const std::vector<int> along(by_region.begin(), by_region.begin() + int64_t{nodes} * stages);
     std::vector<int> across(along.size());
     for (int host = 0; host < nodes * stages; ++host)
       across[host] = along[host % stages * nodes + host / stages];
-    const int idle = uncut.nodes % stages;
+    const int idle = uncut.nodes - nodes * stages;
     const std::string name =
         concat(nodes, " x ", stages, " stages", idle > 0 ? concat(", ", idle, " idle") : "");
     const bool are_alike = std::ranges::equal(along, across, {}, region, region);

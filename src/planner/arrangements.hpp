@@ -14,12 +14,11 @@ struct SiteArrangement {
   Config config;
 };
 
-/// The fewest stages with which each holds its part of the state in the smallest of the run's nodes, if any
-/// do.
+/// The fewest stages for which enough of the run's nodes, or else all, can hold a stage's state, if any do.
 std::optional<int> fewest_stages(const RunSpec& uncut);
 
-/// Those with the fewest stages that fit, and with any more that leave no machine idle. The batch over all
-/// nodes stays as it is, or grows until it divides. `config` is that of the uncut run.
+/// Those with the fewest stages that fit, and with any more that leave no usable machine idle. The batch over
+/// all nodes stays as it is, or grows until it divides. `config` is that of the uncut run.
 std::vector<SiteArrangement> arrangements_of(const Config& config, const RunSpec& uncut);
 
 }  // namespace skerry

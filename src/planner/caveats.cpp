@@ -35,6 +35,19 @@ double least_memory_bytes(const RunSpec& spec) {
          spec.strategy.node_state_bytes + (spec.traits.has_server ? 0 : spec.strategy.master_state_bytes);
 }
 
+std::vector<double> stage_memory_bytes(const RunSpec& spec, const Pipeline& pipeline) {
+  std::vector<HeldWeights> constants;
+  for (const auto& [segments, count] : spec.outline.constants)
+    constants.push_back({segments.first, segments.second, count});
+  const double frozen_bytes = 4 * static_cast<double>(spec.model.frozen_size());
+  std::vector<double> bytes = pipeline.shares_of(frozen_bytes > 0 && !constants.empty() ? constants : spec.chain.weights);
+  for (int stage = 0; stage < pipeline.stages(); ++stage) {
+    bytes[stage] = bytes[stage] * frozen_bytes +
+                   pipeline.weight_shares()[stage] * (least_memory_bytes(spec) - frozen_bytes);
+  }
+  return bytes;
+}
+
 std::vector<std::string> notes_on(const RunSpec& spec, const PlanRow& row) {
   std::vector<std::string> notes;
   const NetworkSettings& network = spec.settings.network;

@@ -17,6 +17,9 @@ bool trains_one_model(const RunSpec& spec);
 /// node repeats the outer step, and so has the master's state too.
 double least_memory_bytes(const RunSpec& spec);
 
+/// The same for each stage, if the run's model is cut in that way.
+std::vector<double> stage_memory_bytes(const RunSpec& spec, const Pipeline& pipeline);
+
 /// What a row assumes and what it leaves out, in sentences.
 std::vector<std::string> notes_on(const RunSpec& spec, const PlanRow& row);
 

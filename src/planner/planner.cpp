@@ -100,19 +100,16 @@ bool needs_pipeline(const RunSpec& spec) {
          spec.chain.blocks() > 1 && least_memory_bytes(spec) > spec.network.least_memory_bytes();
 }
 
-// A stage holds the state of its own weights.
 void set_memory(const RunSpec& spec, PlanRow& row) {
   const Pipeline* pipeline = spec.network.pipeline();
-  const double whole = least_memory_bytes(spec);
-  bool fits = true;
-  row.memory_bytes = 0;
-  for (int stage = 0;
-       const double share : pipeline != nullptr ? pipeline->weight_shares() : std::vector{1.0}) {
-    fits = fits && share * whole <= spec.network.least_memory_bytes(stage++);
-    row.memory_bytes = std::max(row.memory_bytes, share * whole);
-    if (pipeline != nullptr) row.stage_bytes.push_back(share * whole);
+  if (pipeline != nullptr) row.stage_bytes = stage_memory_bytes(spec, *pipeline);
+  const std::vector<double> needs = pipeline != nullptr ? row.stage_bytes : std::vector{least_memory_bytes(spec)};
+  row.memory_bytes = std::ranges::max(needs);
+  if (spec.settings.network.gpus.empty()) return;
+  row.fits = true;
+  for (int stage = 0; stage < std::ssize(needs); ++stage) {
+    if (needs[stage] > spec.network.least_memory_bytes(stage)) row.fits = false;
   }
-  if (!spec.settings.network.gpus.empty()) row.fits = fits;
 }
 
 LadderQuestion question_of(const RunSpec& spec, const PlanRow& row, const std::string& name) {
@@ -145,7 +142,7 @@ class Planner {
     // The plan uses its own options, and turns evaluations off by itself.
     const bool awaits_cut = !trunk && needs_pipeline(*spec);
     std::erase_if(idle, [&](const IdleOption& option) {
-      return (awaits_cut && option.key.starts_with("pipeline.")) || option.key == "plan.utilisation" ||
+      return (awaits_cut && option.key.starts_with("pipeline.") && option.key != "pipeline.regions") || option.key == "plan.utilisation" ||
              option.key == "plan.rows" || option.key == "plan.ladder" || option.key.starts_with("eval.");
     });
     require_effect(idle);

@@ -52,7 +52,8 @@ class PythonModel final : public Module {
     return call([&] {
       const py::tuple found = module_->attr("outline")(python_batch(examples), examples.size());
       return BlockOutline{found[0].cast<std::vector<double>>(), found[1].cast<std::vector<int64_t>>(),
-                          found[2].cast<std::map<int, std::pair<int, int>>>()};
+                          found[2].cast<std::map<int, std::pair<int, int>>>(),
+                          found[3].cast<std::map<std::pair<int, int>, double>>()};
     });
   }
 

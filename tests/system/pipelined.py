@@ -38,7 +38,9 @@ class Stack(nn.Module):
 
 def stack(vocab, way=""):
     torch.manual_seed(0)
-    return Stack(vocab, way)
+    model = Stack(vocab, way)
+    model.blocks[0].requires_grad_(way != "frozen")
+    return model
 
 
 def crossing(x, codec):

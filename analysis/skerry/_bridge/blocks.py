@@ -15,8 +15,8 @@ from skerry._bridge.entries import Entry, block_of
 from skerry._bridge.flops import counting
 
 AtCuts = Callable[[int, Tensor], Tensor]
-# The FLOPs of each segment, the values that each block hands on, and the segments that use each weight.
-Outline = tuple[list[float], list[int], dict[int, tuple[int, int]]]
+# The fields of a BlockOutline.
+Outline = tuple[list[float], list[int], dict[int, tuple[int, int]], dict[tuple[int, int], float]]
 
 
 def handed_on(name: str, output: Any) -> Tensor:
@@ -61,6 +61,7 @@ class Blocks:
 
     def __init__(self, module: nn.Module, entries: list[Entry]) -> None:
         self._weights = [entry.tensor for entry in entries if entry.role == "weight"]
+        self._frozen = [entry.tensor for entry in entries if entry.role == "frozen"]
         numbers: dict[str, int] = {}
         sizes: dict[str, int] = {}
         for name, weight in module.named_parameters():
@@ -81,7 +82,7 @@ class Blocks:
         ]
 
     def outline(self, forward: Callable[[], Tensor], examples: int) -> Outline:
-        uses, order, totals, values = WeightUses(self._weights), list[int](), [0], list[int]()
+        uses, order, totals, values = WeightUses(self._weights + self._frozen), list[int](), [0], list[int]()
 
         def note(number: int, x: Tensor) -> Tensor:
             order.append(number)
@@ -105,4 +106,8 @@ class Blocks:
             )
         # A block with no products still has some work.
         flops = [float(max(later - earlier, 1)) for earlier, later in pairwise(totals)]
-        return flops, values, uses.found
+        frozen: dict[tuple[int, int], float] = {}
+        for slot, tensor in enumerate(self._frozen, len(self._weights)):
+            segments = uses.found.pop(slot, (0, 0))
+            frozen[segments] = frozen.get(segments, 0) + tensor.numel()
+        return flops, values, uses.found, frozen

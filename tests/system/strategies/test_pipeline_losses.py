@@ -3,6 +3,7 @@
 import functools
 
 import numpy as np
+import pandas as pd
 import pipelined
 import pytest
 import reference
@@ -100,6 +101,16 @@ def test_a_python_model_is_cut_by_its_flops_and_matches_pytorch(way):
     # Each step has two micro-batches each way, and the gradients of the tied embedding both ways.
     message = 2 * 16 * pipelined.WIDTH + 4
     assert read("run")["traffic/sent"][0, 0] == 4 * message + 2 * 4 * model.embed.weight.numel()
+
+
+def test_a_stages_memory_has_its_own_frozen_weights():
+    options = STACK | CUT | {"model.way": "frozen", "run.out": None}
+    skerry("plan", *train_arguments(None, options | {"run.nodes": 1})[1:], "--csv", "plan.csv")
+    model = pipelined.stack(61)
+    first, *later = (sum(weight.numel() for weight in block.parameters()) for block in model.blocks)
+    tied = model.embed.weight.numel()
+    found = map(float, pd.read_csv("plan.csv")["stage_memory_bytes"].item().split())
+    assert list(found) == pytest.approx([4 * first + 16 * tied, 16 * (sum(later) + tied + 16)], rel=1e-3)
 
 
 @pytest.mark.parametrize("model", [{"model.kind": "llama"}, STACK], ids=["llama", "python"])
