@@ -31,7 +31,8 @@ class Stack(nn.Module):
     def forward(self, batch, cross=None):
         x = self.embed(batch[0])
         for number, block in enumerate(self.blocks[::-1] if self.way == "backwards" else self.blocks):
-            x = (checkpoint(block, x, use_reentrant=False) if self.way == "checkpoints" else block(x))[0]
+            out = (checkpoint(block, x, use_reentrant=False) if self.way == "checkpoints" else block(x))[0]
+            x = x + out if self.way == "bypass" else out
             x = cross(number, x) if cross else x
         return F.cross_entropy(F.linear(x * self.gain, self.embed.weight).mT / 4, batch[1])
 

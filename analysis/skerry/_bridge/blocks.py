@@ -42,6 +42,21 @@ def hand_on(number: int, name: str, _block: nn.Module, _inputs: Any, output: Any
     return crossed if isinstance(output, Tensor) else type(output)((crossed, *output[1:]))
 
 
+def bypasses(later: Tensor, earlier: Tensor) -> bool:
+    """Whether it depends on something that was computed before `earlier`, other than through that."""
+    if earlier.grad_fn is None:
+        return False
+    start = earlier.grad_fn._sequence_nr()
+    seen, stack = {None, earlier.grad_fn}, [later.grad_fn]
+    while stack:
+        if (node := stack.pop()) is not None and node not in seen:
+            if node._sequence_nr() < start:  # a weight's own node has the highest number
+                return True
+            seen.add(node)
+            stack += [before for before, _ in node.next_functions]
+    return False
+
+
 class WeightUses(TorchDispatchMode):
     def __init__(self, weights: list[Tensor]) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
@@ -84,7 +99,16 @@ class Blocks:
     def outline(self, forward: Callable[[], Tensor], examples: int) -> Outline:
         uses, order, totals, values = WeightUses(self._weights + self._frozen), list[int](), [0], list[int]()
 
+        last: list[Tensor] = []
+
         def note(number: int, x: Tensor) -> Tensor:
+            if last and bypasses(x, last.pop()):
+                raise Refusal(
+                    f"the block {self._names[number]} gets activations that the block before it does not "
+                    "return, and a pipeline sends only those; move any residual sum into the blocks, or leave "
+                    "pipeline.stages out"
+                )
+            last.append(x)
             order.append(number)
             totals.append(int(counter.get_total_flops()))
             values.append(x.numel() // examples)

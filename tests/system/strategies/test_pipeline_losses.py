@@ -160,6 +160,7 @@ def test_teams_and_the_stand_in_device_agree_with_one_rank():
         (CUT | strategy("async-diloco") | {"run.nodes": 2}, "in lockstep"),
         (CUT | strategy("federated") | {"run.nodes": 2}, "in lockstep"),
         (CUT | STACK | {"model.way": "backwards"}, "once each, in their order"),
+        (CUT | STACK | {"model.way": "bypass"}, "move any residual sum into the blocks"),
         (CUT | STACK | {"model.factory": f"{ROOT}/examples/model.py:make"}, "no blocks"),
     ],
 )
