@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 #include <span>
+#include <utility>
 
 namespace skerry {
 
@@ -218,7 +219,10 @@ void Clock::add_step(const std::vector<bool>& live, const std::vector<Transfer>&
   const std::vector<Transfer>& of_hosts = stages_ > 1 ? parts : transfers;
   const auto is_live = [&](int host) { return live[stages_ > 1 ? host / stages_ : host]; };
   send(of_hosts, /*fetches=*/true);
-  if (stages_ > 1) play_pipelines(live);
+  std::vector<Transfer> ties = stages_ > 1 ? play_pipelines(live) : std::vector<Transfer>();
+  // Gradients that stream out during the backward pass have the links first.
+  if (!ties.empty() && std::ranges::none_of(transfers, &Transfer::during_backward))
+    send(std::exchange(ties, {}), /*fetches=*/false);
   for (int i = 0; i < network_->nodes(); ++i) {
     NodeClock& node = nodes_[i];
     if (stages_ == 1) {
@@ -233,6 +237,7 @@ void Clock::add_step(const std::vector<bool>& live, const std::vector<Transfer>&
     std::erase_if(node.flights, [&](const Flight& flight) { return flight.due_step == steps_; });
   }
   send(of_hosts, /*fetches=*/false);
+  if (!ties.empty()) send(ties, /*fetches=*/false);
   countable_ns(static_cast<double>(latest_ns()));
   keep_up_absent_nodes(live);
   if (stages_ > 1) node_traffic_ = by_node(traffic_);

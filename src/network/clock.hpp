@@ -85,7 +85,7 @@ class Clock {
   void occupy(const SharedLinks::Sending& sending);
 
   std::vector<Transfer> by_stage(const std::vector<Transfer>& transfers) const;
-  void play_pipelines(const std::vector<bool>& live);
+  std::vector<Transfer> play_pipelines(const std::vector<bool>& live);
   TimeSpent mean_over_stages(int node) const;
   Traffic by_node(Traffic of_hosts) const;
 

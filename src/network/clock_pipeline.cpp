@@ -45,8 +45,9 @@ std::vector<Transfer> Clock::by_stage(const std::vector<Transfer>& transfers) co
   return parts;
 }
 
-// A node's step begins once all its stages have finished the one before.
-void Clock::play_pipelines(const std::vector<bool>& live) {
+// A node's step begins once all its stages have finished the one before. Returns the sums of tied gradients,
+// which are still to be sent.
+std::vector<Transfer> Clock::play_pipelines(const std::vector<bool>& live) {
   std::vector<int> playing;
   std::vector<PipelinePlayer::Load> loads(nodes_.size());
   for (int node = 0; node < nodes(); ++node) {
@@ -73,7 +74,7 @@ void Clock::play_pipelines(const std::vector<bool>& live) {
                       .bytes = {bytes, bytes}});
     }
   }
-  send(ties, /*fetches=*/false);
+  return ties;
 }
 
 void Clock::NodeClock::follow(const PipelinePlayer::Play& play) {

@@ -199,3 +199,12 @@ def test_a_plan_leaves_out_a_machine_that_is_too_small_and_refuses_regions_that_
     ]
     refusal = skerry("plan", *words(options | {"pipeline.regions": "a,b"}), code=2).stderr
     assert "unless pipeline.stages is above 1" in refusal
+
+
+def test_gradients_overlap_with_the_backward_pass_although_the_embeddings_are_tied():
+    options = CUT | {"pipeline.micro-batches": 1, "run.steps": 1}
+    plain, overlapped = (
+        trained(str(overlap), options | {"all-reduce.overlap": overlap})["time/simulated"][0]
+        for overlap in ("false", "true")
+    )
+    assert plain - overlapped == pytest.approx(1 / 3, rel=0.1)  # the first stage's backward pass
