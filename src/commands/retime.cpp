@@ -135,7 +135,7 @@ std::string move_to_network(Metrics& metrics, const Config& changes, SharedOptio
   const Network network = network_of(metrics, settings);
   require_same_failures(metrics, network);
   const std::string regions = metrics.attribute(regions_attribute);
-  if (!regions.empty() && regions != join(network.region_of_each()))
+  if (!regions.empty() && regions != join(network.placements()))
     throw InputError(
         "the run's stages formed their groups from the regions, so other regions would give other "
         "losses. Keep each node in its region, or train the run again");

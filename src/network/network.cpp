@@ -104,6 +104,15 @@ bool Network::spans_regions() const {
   return false;
 }
 
+std::vector<int> Network::placements() const {
+  if (!spans_regions()) return region_;
+  std::map<std::vector<int>, int> numbers;
+  std::vector<int> placements;
+  for (auto first = hosts_->region_.begin(); first != hosts_->region_.end(); first += stages())
+    placements.push_back(numbers.try_emplace({first, first + stages()}, numbers.size()).first->second);
+  return placements;
+}
+
 double Network::least_memory_bytes(int stage) const {
   double least = INFINITY;
   for (int node = 0; node < nodes(); ++node) least = std::min(least, memory_bytes(node, stage));

@@ -62,6 +62,10 @@ class Network {
   /// Whether some node has stages in several regions.
   bool spans_regions() const;
 
+  /// A number for each node, which two nodes share if each of their stages is in the same region. It is the
+  /// region's where no node spans several.
+  std::vector<int> placements() const;
+
   /// These are all the clients, where some are sampled for the run's nodes.
   int nodes() const { return static_cast<int>(region_.size()); }
   int seats() const { return seats_; }

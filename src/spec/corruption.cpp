@@ -46,6 +46,9 @@ std::vector<int> culprits(const std::string& who, const Section& section, const 
   const std::vector<std::string> ends = split(who, '-');
   const auto first = parse_integer(ends.front());
   const auto last = ends.size() <= 2 ? parse_integer(ends.back()) : std::nullopt;
+  if (!(first && last) && network.spans_regions())
+    section.refuse("corrupt",
+                   concat("names the region ", who, ", but a node's stages are in several; name the nodes"));
   std::vector<int> nodes;
   for (int node = 0; node < network.nodes(); ++node) {
     if (first && last ? *first <= node && node <= *last : network.name_of(network.region_of(node)) == who)

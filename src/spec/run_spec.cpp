@@ -248,7 +248,7 @@ StageContext RunSpec::stage_context(const Tensor& initial_params, at::Device mas
   context.cohort = settings.cohort;
   context.batches = batches.weights();
   context.clients = population ? population->count() : 0;
-  context.regions = network.region_of_each();
+  context.regions = network.placements();
   for (const auto& [name, description, entries] : model.declared_series())
     declare_series(context.series,
                    {"model", name, SeriesType::real, description, /*is_per_node=*/true, entries});

@@ -35,7 +35,9 @@ class SiteDiLoCo final : public Stage {
     const auto count = std::ssize(std::set(sites_.begin(), sites_.end()));
     merger_.choice().allow_senders(setup.options(), count, "the number of regions in network.regions");
     if (count == 1 && setup.nodes() > 1)
-      setup.warn("site-diloco has only one site, which makes it DDP with an outer step; set network.regions");
+      setup.warn(
+          "site-diloco has only one site, which makes it DDP with an outer step; set network.regions, or for "
+          "pipelines place the nodes differently in pipeline.regions");
     setup.master(Scope::replicated, [this] { return master_; });
     setup.access({.writes_params = true});
     setup.forecast(

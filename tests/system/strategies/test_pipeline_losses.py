@@ -135,6 +135,13 @@ def test_a_pipelined_run_passes_the_check(codec):
     skerry("check", *train_arguments(None, options | {"run.out": None})[1:], ranks=2)
 
 
+def test_a_site_is_the_nodes_whose_stages_have_the_same_regions():
+    options = strategy("site-diloco") | {"run.nodes": 3}
+    cut = trained("cut", options | {"pipeline.stages": 2, "pipeline.regions": "a,b,a,c,a,b"})
+    uncut = trained("uncut", options | {"network.regions": "x,y,x"})
+    np.testing.assert_array_equal(cut["train/loss"], uncut["train/loss"])
+
+
 def test_teams_and_the_stand_in_device_agree_with_one_rank():
     options = SGD | CUT | {"pipeline.codec": "subspace", "run.nodes": 1, "model.dropout": 0}
     alone = trained("alone", options)
@@ -156,6 +163,7 @@ def test_teams_and_the_stand_in_device_agree_with_one_rank():
         (CUT | {"pipeline.codec": "int8", "data.micro-batch": 4}, "must be the pipeline's, 2"),
         (CUT | {"pipeline.regions": "a,b,c"}, "each of the 2 stages"),
         (CUT | {"pipeline.regions": "a,b", "failures.script": "a:1-2", "run.nodes": 2}, "name the nodes"),
+        (CUT | {"pipeline.regions": "a,b", "failures.corrupt": "a:nan", "run.nodes": 2}, "name the nodes"),
         (CUT | {"plan.parameters": "1e9"}, "use skerry plan"),
         (CUT | strategy("async-diloco") | {"run.nodes": 2}, "in lockstep"),
         (CUT | strategy("federated") | {"run.nodes": 2}, "in lockstep"),
