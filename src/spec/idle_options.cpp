@@ -55,6 +55,7 @@ Cause cause_of_unread(const std::string& key, const Options& options,
   }
   const auto one_of = [&](const char* kind) { return join(readers.at(kind), " or "); };
   if (section == "sample") return {{false, "the command", "is skerry sample"}, true};
+  if (section == "pipeline") return {{false, "pipeline.codec", "is the one that it belongs to"}};
   if (section == "outer-schedule") return {{false, strategy_key, "has an outer rate, as diloco does"}, true};
   if (key == "optim.kind") return {{false, strategy_key, "leaves the optimizer open, as ddp does"}};
   if (readers.contains("model")) return {{false, "model.kind", "is " + one_of("model")}};

@@ -86,7 +86,8 @@ BlockOutline outline_of(const RunSpec& spec) {
   if (is_cut && outline.values.empty()) {
     refuse_stages(
         spec, concat("the model has no blocks to cut between; ",
-                     is_module ? "put its layers in a ModuleList or a Sequential" : "use a gpt or a llama"));
+                     is_module ? "put its layers in a ModuleList or a Sequential"
+ : spec.settings.network.parameters ? "describe it under [model], in place of plan.parameters" : "use a gpt or a llama"));
   }
   if (outline.values.empty()) return {};
   if (outline.flops.size() != outline.values.size() + 1)
