@@ -108,7 +108,8 @@ const std::vector<PlanColumn> plan_columns{
      [](const PlanRow& row) { return row.needed_bits_per_s.has_value(); }}};
 
 void sort_by_time(std::vector<PlanRow>& rows) {
-  std::ranges::stable_sort(rows, {}, [](const PlanRow& row) { return row.forecast.seconds; });
+  std::ranges::stable_sort(
+      rows, {}, [](const PlanRow& row) { return std::pair(row.is_arranged, row.forecast.seconds); });
 }
 
 // A spreadsheet would take a cell that starts with one of these signs for a formula.

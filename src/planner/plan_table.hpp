@@ -27,9 +27,10 @@ struct PlanRow {
   bool has_ladder = false;
   std::optional<PredictedLoss> predicted{};
   std::vector<double> stage_bytes{};  ///< the memory of each stage of a pipeline
+  bool is_arranged = false;           ///< the plan has made a pipeline of another row
 };
 
-/// Both sort the rows by their time.
+/// Both sort the rows by their time, with the arranged ones last.
 std::string format_plan(std::vector<PlanRow> rows);
 std::string plan_as_csv(std::vector<PlanRow> rows);
 

@@ -103,7 +103,8 @@ bool needs_pipeline(const RunSpec& spec) {
 void set_memory(const RunSpec& spec, PlanRow& row) {
   const Pipeline* pipeline = spec.network.pipeline();
   if (pipeline != nullptr) row.stage_bytes = stage_memory_bytes(spec, *pipeline);
-  const std::vector<double> needs = pipeline != nullptr ? row.stage_bytes : std::vector{least_memory_bytes(spec)};
+  const std::vector<double> needs =
+      pipeline != nullptr ? row.stage_bytes : std::vector{least_memory_bytes(spec)};
   row.memory_bytes = std::ranges::max(needs);
   if (spec.settings.network.gpus.empty()) return;
   row.fits = true;
@@ -142,8 +143,9 @@ class Planner {
     // The plan uses its own options, and turns evaluations off by itself.
     const bool awaits_cut = !trunk && needs_pipeline(*spec);
     std::erase_if(idle, [&](const IdleOption& option) {
-      return (awaits_cut && option.key.starts_with("pipeline.") && option.key != "pipeline.regions") || option.key == "plan.utilisation" ||
-             option.key == "plan.rows" || option.key == "plan.ladder" || option.key.starts_with("eval.");
+      return (awaits_cut && option.key.starts_with("pipeline.") && option.key != "pipeline.regions") ||
+             option.key == "plan.utilisation" || option.key == "plan.rows" || option.key == "plan.ladder" ||
+             option.key.starts_with("eval.");
     });
     require_effect(idle);
     const int64_t first_step = trunk ? step.value_or(specs_.at(*trunk)->steps) : spec->first_step;
@@ -208,6 +210,7 @@ class Planner {
           add(way.config, name);
           const std::string setting =
               name.empty() ? describe_setting(*specs_.back(), /*names_stages=*/false) : name;
+          rows_.back().is_arranged = true;
           rows_.back().setting = setting.empty() ? way.name : concat(setting, ", ", way.name);
         }
       } catch (const InputError& error) {
