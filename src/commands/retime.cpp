@@ -171,7 +171,8 @@ void save_copy(Metrics metrics, const fs::path& folder, const fs::path& out, boo
   }
   target.clear();
   target.claim(metrics.attributes[run_id_attribute] = new_run_id(), metrics.config);
-  if (fs::exists(folder / model_file)) write_atomically(out / model_file, MappedFile(folder / model_file).bytes());
+  if (fs::exists(folder / model_file))
+    write_atomically(out / model_file, MappedFile(folder / model_file).bytes());
   target.publish(metrics);
   log.line(concat("  results          ", out.string()));
 }

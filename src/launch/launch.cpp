@@ -41,12 +41,11 @@ void share_batches(Launch& launch, const RunSpec& spec, const Rehearsal& rehears
   } else if (!share.cuts_micro_batches && (batch - least) / launch.micro_batch.size + 1 < most) {
     int64_t count = most;
     while (batch % count != 0) ++count;
-    launch.idle_warning = concat(
-        against_cuts.empty() ? "the model cannot be cut on all ranks" : against_cuts,
-        ", so a node's ranks share only whole micro-batches, and some get none; ",
-        spec.codes_messages() ? concat("raise pipeline.micro-batches to ", count)
-                              : concat("set data.micro-batch to ", batch / most),
-        ", which gives the results of one rank with that setting");
+    launch.idle_warning = concat(against_cuts.empty() ? "the model cannot be cut on all ranks" : against_cuts,
+                                 ", so a node's ranks share only whole micro-batches, and some get none; ",
+                                 spec.codes_messages() ? concat("raise pipeline.micro-batches to ", count)
+                                                       : concat("set data.micro-batch to ", batch / most),
+                                 ", which gives the results of one rank with that setting");
   }
 }
 

@@ -59,6 +59,8 @@ class Network {
   /// node has the region of its first stage, the speed of its slowest, and the price of them all.
   const Network& hosts() const { return hosts_ ? *hosts_ : *this; }
 
+  int stages() const { return pipeline_ ? pipeline_->stages() : 1; }
+
   /// Whether some node has stages in several regions.
   bool spans_regions() const;
 
@@ -146,7 +148,6 @@ class Network {
   void set_speeds(const NetworkSettings& settings, const Workload& workload);
   void place_nodes(const NetworkSettings& settings);
   void join_stages();
-  int stages() const { return pipeline_ ? pipeline_->stages() : 1; }
   void lay_links(const NetworkSettings& settings);
   void link_hosts(const NetworkSettings& settings);
   double fastest_link_of(int server) const;

@@ -40,7 +40,8 @@ std::vector<double> stage_memory_bytes(const RunSpec& spec, const Pipeline& pipe
   for (const auto& [segments, count] : spec.outline.constants)
     constants.push_back({segments.first, segments.second, count});
   const double frozen_bytes = 4 * static_cast<double>(spec.model.frozen_size());
-  std::vector<double> bytes = pipeline.shares_of(frozen_bytes > 0 && !constants.empty() ? constants : spec.chain.weights);
+  std::vector<double> bytes =
+      pipeline.shares_of(frozen_bytes > 0 && !constants.empty() ? constants : spec.chain.weights);
   for (int stage = 0; stage < pipeline.stages(); ++stage) {
     bytes[stage] = bytes[stage] * frozen_bytes +
                    pipeline.weight_shares()[stage] * (least_memory_bytes(spec) - frozen_bytes);

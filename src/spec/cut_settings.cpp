@@ -15,8 +15,9 @@ CutSettings::CutSettings(Options& options, int stages) : section(options.section
       "codec", "",
       "compresses the activations and their gradients at each cut: any codec, whose options go in this "
       "section, or subspace; by default they are fp32");
-  const std::string name = section.respell(
-      "codec", [](const std::string& typed) { return keyword(typed) == "none" || keyword(typed) == "fp32" ? "" : keyword(typed); });
+  const std::string name = section.respell("codec", [](const std::string& typed) {
+    return keyword(typed) == "none" || keyword(typed) == "fp32" ? "" : keyword(typed);
+  });
   if (!name.empty() && std::ranges::find(names, name) == names.end())
     section.refuse(
         "codec", concat("must be one of none, ", join(names), ", got '", name, "'", suggestion(name, names)));

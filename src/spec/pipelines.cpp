@@ -84,10 +84,11 @@ BlockOutline outline_of(const RunSpec& spec) {
   const int64_t few = std::min<int64_t>(2, spec.batches.largest_batch());
   BlockOutline outline = spec.model.model().outline(is_module ? spec.batches.load(0, 1, few) : Batch());
   if (is_cut && outline.values.empty()) {
-    refuse_stages(
-        spec, concat("the model has no blocks to cut between; ",
-                     is_module ? "put its layers in a ModuleList or a Sequential"
- : spec.settings.network.parameters ? "describe it under [model], in place of plan.parameters" : "use a gpt or a llama"));
+    refuse_stages(spec, concat("the model has no blocks to cut between; ",
+                               is_module ? "put its layers in a ModuleList or a Sequential"
+                               : spec.settings.network.parameters
+                                   ? "describe it under [model], in place of plan.parameters"
+                                   : "use a gpt or a llama"));
   }
   if (outline.values.empty()) return {};
   if (outline.flops.size() != outline.values.size() + 1)

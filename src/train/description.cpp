@@ -52,8 +52,7 @@ Metrics describe_run(const RunSpec& spec, const Launch& launch, const World& wor
     metrics.attributes[planned_steps_attribute] = concat(spec.steps);
   if (const std::string stage = spec.strategy.unscalable_stage(); !stage.empty())
     metrics.attributes[unscalable_attribute] = stage;
-  if (spec.strategy.reads_regions())
-    metrics.attributes[regions_attribute] = join(spec.network.placements());
+  if (spec.strategy.reads_regions()) metrics.attributes[regions_attribute] = join(spec.network.placements());
   if (spec.chain.blocks() > 1 && !spec.traits.has_server)
     metrics.attributes[chain_attribute] = format_chain(spec.chain, spec.strategy.fragments);
   if (spec.branch) describe_branch(spec, metrics);

@@ -105,8 +105,8 @@ class Blocks:
             if last and bypasses(x, last.pop()):
                 raise Refusal(
                     f"the block {self._names[number]} gets activations that the block before it does not "
-                    "return, and a pipeline sends only those; move any residual sum into the blocks, or leave "
-                    "pipeline.stages out"
+                    "return, and a pipeline sends only those; move any residual sum into the blocks, or "
+                    "leave pipeline.stages out"
                 )
             last.append(x)
             order.append(number)

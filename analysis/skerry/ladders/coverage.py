@@ -106,7 +106,9 @@ def _method_for(ladder: Ladder, row: Row) -> Method | str:
             f"the ladder's {' and '.join(each.name for each in found)} all fit it, so name a folder with one"
         )
     method, wrong = min(near, key=lambda pair: len(pair[1]))
-    facts = [f"the default {key}" if text in (DEFAULT, "") else f"{key} = {text}" for key, text in wrong.items()]
+    facts = [
+        f"the default {key}" if text in (DEFAULT, "") else f"{key} = {text}" for key, text in wrong.items()
+    ]
     return f"the ladder's {method.name} has {', '.join(facts)}"
 
 

@@ -27,7 +27,9 @@ def plan(table: pd.DataFrame | Folder, *, ax: Axes | None = None) -> Figure:
     if (rows := table[table["loss"].notna()]).empty:
         raise InputError("no row of the plan has a loss; the notes below its table say why")
     if "fits" in rows and (rows := rows[rows["fits"].astype(str).str.lower() != "false"]).empty:
-        raise InputError("no row with a loss fits in its nodes' memory; raise network.gpus or pipeline.stages")
+        raise InputError(
+            "no row with a loss fits in its nodes' memory; raise network.gpus or pipeline.stages"
+        )
     ax = axes(ax)
     entries: list[tuple[Artist, str]] = []
     for number, row in enumerate(rows.itertuples()):

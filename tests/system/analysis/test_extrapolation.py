@@ -125,7 +125,9 @@ def test_an_interval_only_widens_with_the_distance_until_there_is_none():
     table = ladder()
     table.loc[table["method"] == "ddp", "loss"] *= [1, 1.01, 0.98, 1.02, 0.99]
     predictor = Predictor(as_ladder(table))
-    found = [predictor.predict(predictor.ladder.methods[1], size).loss for size in np.geomspace(6e8, 3e10, 12)]
+    found = [
+        predictor.predict(predictor.ladder.methods[1], size).loss for size in np.geomspace(6e8, 3e10, 12)
+    ]
     margins = [each.margin if each else math.inf for each in found]
     assert margins == sorted(margins)
     assert margins[0] < margins[-1] == math.inf

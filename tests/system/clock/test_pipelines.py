@@ -179,7 +179,9 @@ def test_a_plan_says_when_the_machines_are_too_few():
 
 
 def test_a_pipeline_stops_when_any_of_its_machines_fails():
-    options = EVEN | FREE | {"strategy.kind": "ddp", "run.nodes": 16, "run.steps": 40_000, "pipeline.stages": 4}
+    options = (
+        EVEN | FREE | {"strategy.kind": "ddp", "run.nodes": 16, "run.steps": 40_000, "pipeline.stages": 4}
+    )
     options |= {"network.step-time": "4s", "failures.rate": "1/h", "failures.duration": "3min"}
     row = planned(options | {"failures.notice": "0s", "failures.recovery": "0s"})[0].iloc[0]
     assert row["absent"] / row["seconds"] == pytest.approx(4 * 0.05 / (1 + 4 * 0.05), rel=0.15)
@@ -193,10 +195,10 @@ def test_a_plan_leaves_out_a_machine_that_is_too_small_and_refuses_regions_that_
     options = {"plan.parameters": "20e9", "strategy.kind": "diloco", "network.gpus": 2}
     options |= {"network.gpu": "h200,h200,h200,a100-40gb"}
     table = planned(options)[0]
-    assert table.loc[table["fits"], "setting"].tolist() == [
+    assert set(table.loc[table["fits"], "setting"]) == {
         "every 100, 1 x 3 stages, 1 idle",
         "every 100, 1 x 2 stages, 2 idle",
-    ]
+    }
     refusal = skerry("plan", *words(options | {"pipeline.regions": "a,b"}), code=2).stderr
     assert "unless pipeline.stages is above 1" in refusal
 

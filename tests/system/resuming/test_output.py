@@ -154,7 +154,9 @@ def test_every_key_of_a_resolved_config_is_listed():
     """Tries every value of every choice that a strategy's own resolved config has."""
     listing = skerry("list").stdout
     listed = set(re.findall(r"^  --(\S+)", listing, re.MULTILINE))
-    choices = dict(re.findall(r"^  --(\S+\.(?:optimizer|codec)|optim\.kind) <(\S+)>", listing, re.MULTILINE))
+    choices = dict(
+        re.findall(r"^  --(\S+\.(?:optimizer|codec)|optim\.kind) <(\S+\|\S+)>", listing, re.MULTILINE)
+    )
     arms = [f"strategy.kind = {kind}" for kind in ALL_STRATEGIES | FEDERATED_STRATEGIES]
     for key, values in choices.items():
         kind = key.split(".")[0]

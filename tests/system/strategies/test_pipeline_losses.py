@@ -105,7 +105,9 @@ def test_a_python_model_is_cut_by_its_flops_and_matches_pytorch(way):
 
 def test_a_stages_memory_has_its_own_frozen_weights():
     options = STACK | CUT | {"model.way": "frozen", "run.out": None}
-    skerry("plan", *train_arguments(None, options | {"run.nodes": 1})[1:], "--csv", "plan.csv")
+    skerry(
+        "plan", *train_arguments(None, options | {"run.nodes": 1} | strategy("ddp"))[1:], "--csv", "plan.csv"
+    )
     model = pipelined.stack(61)
     first, *later = (sum(weight.numel() for weight in block.parameters()) for block in model.blocks)
     tied = model.embed.weight.numel()

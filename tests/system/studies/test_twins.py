@@ -171,7 +171,9 @@ def test_the_branches_of_a_trunk_with_a_history_are_retimed_whole():
     assert any(Path("all/trunk/checkpoints").glob("*/history/*"))
     for out in ("all", "each"):
         skerry("train", f"{out}/b/config.ini", "--run.steps", 26)
-    assert_same_bits(read("all/b"), read("each/b"), ignore=("trunk/time/wall", "trunk/config", "trunk/inputs"))
+    assert_same_bits(
+        read("all/b"), read("each/b"), ignore=("trunk/time/wall", "trunk/config", "trunk/inputs")
+    )
 
 
 def test_a_run_is_trained_if_its_twin_has_lost_its_checkpoints_and_never_shares_its_weights():
