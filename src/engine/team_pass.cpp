@@ -78,10 +78,10 @@ void PassHelper::help(const PassOrder& order, const std::function<void()>& requi
     require_sound();
     return pack(report);
   });
+  // If this fails, the next pass loads again, and reports it.
   try {
     if (order.loads_next) batches_.load(order.step + 1, order.turn, micro_batch_);
-  } catch (
-      const std::exception&) {  // NOLINT(bugprone-empty-catch): the next pass loads again, and reports it
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
   }
 }
 

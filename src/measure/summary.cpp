@@ -103,6 +103,12 @@ std::string describe_staleness(const Metrics& metrics) {
                 " on average and at most ", most, ", over ", counted(arrivals, "arrival"), "\n");
 }
 
+std::string describe_teams(const Teams& teams) {
+  if (!teams.has_helpers()) return "";
+  return concat(", in teams of ", teams.smallest(),
+                teams.largest() > teams.smallest() ? concat(" to ", teams.largest()) : "");
+}
+
 }  // namespace
 
 std::string opening_summary(const RunSpec& spec, const Launch& launch, const World& world) {
@@ -116,7 +122,6 @@ std::string opening_summary(const RunSpec& spec, const Launch& launch, const Wor
   const auto hosts = std::ssize(std::set(world.hosts().begin(), world.hosts().end()));
   const auto& names = launch.hardware.device_names;
   const Hardware& hardware = launch.hardware;
-  const Teams& teams = launch.teams;
   std::string text = concat("skerry ", version, "\n");
   const auto line = [&](const char* label, const auto&... parts) {
     text += concat("  ", std::left, std::setw(10), label, parts..., "\n");
@@ -124,10 +129,7 @@ std::string opening_summary(const RunSpec& spec, const Launch& launch, const Wor
   line("strategy", options.contains("strategy.kind") ? options.at("strategy.kind") + ": " : "",
        join(spec.settings.stage_names));
   line("nodes", spec.nodes, " on ", counted(world.size(), "rank"), " and ", counted(hosts, "host"),
-       !teams.has_helpers()
-           ? ""
-           : concat(", in teams of ", teams.smallest(),
-                    teams.largest() > teams.smallest() ? concat(" to ", teams.largest()) : ""));
+       describe_teams(launch.teams));
   if (spec.population)
     line("clients", format_count(spec.population->count()), ", of which each node trains one per round");
   line("device", join(std::set(names.begin(), names.end())),

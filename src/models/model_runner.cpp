@@ -147,21 +147,24 @@ PassSums ModelRunner::backward_parts(const Replica& replica, const MicroBatches&
                                      const OnFinalGradients& on_final) const {
   const at::AutoGradMode grad_mode(true);
   const bool weighs = batch.count > 1 && batch.weight > 0;
+  const auto add_part = [&](PassSums& sums, const Pass& pass, const Tensor& loss,
+                            const MicroBatches::Part& part) {
+    const Tensor share = weighs ? sums.add_weighed(loss, part.weight, pass.loss_weight)
+                                : sums.add_share(loss * (1 / static_cast<double>(batch.count)));
+    if (share.defined() && on_final && &part == &batch.parts.back()) {
+      backward_and_tell(share, replica.grads(), on_final);
+    } else if (share.defined()) {
+      share.backward();
+    }
+    sums.add_recorded(pass.recorded(), weighs ? part.weight : 1);
+  };
   replica.grads().zero_();
   return run_passes(tf32_, [&] {
     PassSums sums(batch.weight);
     for (const MicroBatches::Part& part : batch.parts) {
       Pass pass(replica.tensors(), *kernels_, /*training=*/true, key.fold(part.start), part.portion);
       const Tensor loss = forward(pass, part.batch, weighs);
-      const Tensor share = !weighs           ? sums.add_share(loss * (1 / static_cast<double>(batch.count)))
-                           : part.weight > 0 ? sums.add_weighed(loss, part.weight, pass.loss_weight)
-                                             : Tensor();
-      if (share.defined() && on_final && &part == &batch.parts.back()) {
-        backward_and_tell(share, replica.grads(), on_final);
-      } else if (share.defined()) {
-        share.backward();
-      }
-      if (!weighs || part.weight > 0) sums.add_recorded(pass.recorded(), weighs ? part.weight : 1);
+      if (!weighs || part.weight > 0) add_part(sums, pass, loss, part);
       if (module_ != nullptr) module_->finish_pass(pass);
     }
     return sums;

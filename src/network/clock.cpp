@@ -217,7 +217,6 @@ void Clock::add_step(const std::vector<bool>& live, const std::vector<Transfer>&
   if (hold.idle_ns > 0 || hold.pause_ns > 0) hold_up(hold);
   const std::vector<Transfer> parts = stages_ > 1 ? by_stage(transfers) : std::vector<Transfer>();
   const std::vector<Transfer>& of_hosts = stages_ > 1 ? parts : transfers;
-  const auto is_live = [&](int host) { return live[stages_ > 1 ? host / stages_ : host]; };
   send(of_hosts, /*fetches=*/true);
   std::vector<Transfer> ties = stages_ > 1 ? play_pipelines(live) : std::vector<Transfer>();
   // Gradients that stream out during the backward pass have the links first.
@@ -225,14 +224,15 @@ void Clock::add_step(const std::vector<bool>& live, const std::vector<Transfer>&
     send(std::exchange(ties, {}), /*fetches=*/false);
   for (int i = 0; i < network_->nodes(); ++i) {
     NodeClock& node = nodes_[i];
+    const bool is_live = live[i / stages_];
     if (stages_ == 1) {
-      const int64_t compute_ns = live[i] ? network_->compute_ns(i, steps_) : 0;
+      const int64_t compute_ns = is_live ? network_->compute_ns(i, steps_) : 0;
       node.backward_ns = node.spent.now_ns() + compute_ns / 3;  // it has twice the forward pass's FLOPs
       node.spent.computing_ns += compute_ns;
     }
-    if (hold.is_awaited && is_live(i)) node.wait_for({steps_, node.link_free_ns, node.link_free_ns});
+    if (hold.is_awaited && is_live) node.wait_for({steps_, node.link_free_ns, node.link_free_ns});
     for (const Flight& flight : node.flights) {
-      if (is_live(i) && flight.due_step == steps_) node.wait_for(flight);
+      if (is_live && flight.due_step == steps_) node.wait_for(flight);
     }
     std::erase_if(node.flights, [&](const Flight& flight) { return flight.due_step == steps_; });
   }

@@ -23,27 +23,29 @@ double timed_flops(const NetworkSettings& settings, const Workload& workload, do
   return per_example * static_cast<double>(workload.global_batch) / workload.seats;
 }
 
+// A node's item holds for all its stages.
+template <class Item>
+std::vector<Item> by_host(const std::vector<Item>& items, int nodes, int stages) {
+  if (std::ssize(items) != nodes || nodes == 1) return items;
+  std::vector<Item> spread;
+  for (const Item& item : items) spread.insert(spread.end(), stages, item);
+  return spread;
+}
+
 }  // namespace
 
 void Network::set_speeds(const NetworkSettings& settings, const Workload& workload) {
   const int count = nodes() / stages();
   const std::string or_stages = pipeline_ ? concat(" or of their ", nodes(), " stages") : "";
-  // A node's item holds for all its stages.
-  const auto by_host = [&](const auto& items) {
-    auto spread = items;
-    if (std::ssize(items) != count || count == 1) return spread;
-    spread.clear();
-    for (const auto& item : items) spread.insert(spread.end(), stages(), item);
-    return spread;
-  };
-  slowdown_ = settings.slowdown.empty() ? std::vector<double>(nodes(), 1) : by_host(dealt(settings.slowdown));
+  slowdown_ = settings.slowdown.empty() ? std::vector<double>(nodes(), 1)
+                                        : by_host(dealt(settings.slowdown), count, stages());
   if (count == 1 && slowdown_.size() == 1) slowdown_.resize(nodes(), slowdown_.front());
   if (std::ssize(slowdown_) != nodes()) {
     settings.section.refuse("slowdown", concat("must have a factor for each of the ", count, " nodes",
                                                or_stages, ", got ", slowdown_.size()));
   }
   const auto for_each_node = [&](const char* option, const char* noun, const auto& given) {
-    auto items = by_host(dealt(given));
+    auto items = by_host(dealt(given), count, stages());
     if (items.size() > 1 && std::ssize(items) != nodes())
       settings.section.refuse(option, concat("must have one ", noun, ", or one for each of the ", count,
                                              " nodes", or_stages, ", got ", items.size()));

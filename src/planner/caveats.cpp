@@ -37,6 +37,7 @@ double least_memory_bytes(const RunSpec& spec) {
 
 std::vector<double> stage_memory_bytes(const RunSpec& spec, const Pipeline& pipeline) {
   std::vector<HeldWeights> constants;
+  constants.reserve(spec.outline.constants.size());
   for (const auto& [segments, count] : spec.outline.constants)
     constants.push_back({segments.first, segments.second, count});
   const double frozen_bytes = 4 * static_cast<double>(spec.model.frozen_size());

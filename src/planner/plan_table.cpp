@@ -127,6 +127,27 @@ std::string csv_losses(const PlanRow& row) {
   return text;
 }
 
+// Those that every plan has.
+std::string csv_cells(const PlanRow& row) {
+  const RunForecast& forecast = row.forecast;
+  std::string text = concat(csv_text(row.strategy), ",", csv_text(row.setting), ",", row.nodes, ",",
+                            row.parameters, ",", row.steps, ",", std::llround(forecast.tokens));
+  for (const double number :
+       {forecast.seconds, forecast.computing_s, forecast.waiting_s(), forecast.communicating_s,
+        forecast.absent_s, forecast.bytes, forecast.utilisation()})
+    text += "," + format_real(number);
+  text += concat(forecast.is_extrapolated ? ",true" : ",false",
+                 row.needed_bits_per_s ? "," + format_real(*row.needed_bits_per_s) : "", ",", row.stack);
+  const TrafficTotals& traffic = forecast.traffic;
+  for (const double number :
+       {row.ideal_seconds, traffic.sent, traffic.received, traffic.between_regions, row.memory_bytes})
+    text += "," + format_real(number);
+  text += !row.fits ? "," : *row.fits ? ",true" : ",false";
+  for (const double cost : {forecast.node_cost, traffic.egress_cost, cost_of(row)})
+    text += "," + (row.has_prices ? format_real(cost) : "");
+  return text;
+}
+
 }  // namespace
 
 std::string format_plan(std::vector<PlanRow> rows) {
@@ -157,23 +178,7 @@ std::string plan_as_csv(std::vector<PlanRow> rows) {
       has_stages ? ",stages,stage_memory_bytes" : "",
       has_ladder ? ",method,loss,low,high,gap_percent,gap_low,gap_high\n" : "\n");
   for (const PlanRow& row : rows) {
-    const RunForecast& forecast = row.forecast;
-    text += concat(csv_text(row.strategy), ",", csv_text(row.setting), ",", row.nodes, ",", row.parameters,
-                   ",", row.steps, ",", std::llround(forecast.tokens));
-    for (const double number :
-         {forecast.seconds, forecast.computing_s, forecast.waiting_s(), forecast.communicating_s,
-          forecast.absent_s, forecast.bytes, forecast.utilisation()})
-      text += "," + format_real(number);
-    text += concat(forecast.is_extrapolated ? ",true" : ",false",
-                   row.needed_bits_per_s ? "," + format_real(*row.needed_bits_per_s) : "", ",", row.stack);
-    const TrafficTotals& traffic = forecast.traffic;
-    for (const double number :
-         {row.ideal_seconds, traffic.sent, traffic.received, traffic.between_regions, row.memory_bytes})
-      text += "," + format_real(number);
-    text += !row.fits ? "," : *row.fits ? ",true" : ",false";
-    for (const double cost : {forecast.node_cost, traffic.egress_cost, cost_of(row)})
-      text += "," + (row.has_prices ? format_real(cost) : "");
-    text += (has_stages ? csv_stages(row) : "") + (has_ladder ? csv_losses(row) : "") + "\n";
+    text += csv_cells(row) + (has_stages ? csv_stages(row) : "") + (has_ladder ? csv_losses(row) : "") + "\n";
   }
   return text;
 }

@@ -100,6 +100,14 @@ bool needs_pipeline(const RunSpec& spec) {
          spec.chain.blocks() > 1 && least_memory_bytes(spec) > spec.network.least_memory_bytes();
 }
 
+std::string describe_fit(const RunSpec& uncut, bool has_enough_machines) {
+  const std::optional<int> fewest = fewest_stages(uncut);
+  if (!fewest) return " fits in no pipeline.";
+  return concat(
+      " fits in a pipeline of ", *fewest, " stages or more",
+      has_enough_machines ? "" : concat(", which needs more than ", counted(uncut.nodes, "machine")), ".");
+}
+
 void set_memory(const RunSpec& spec, PlanRow& row) {
   const Pipeline* pipeline = spec.network.pipeline();
   if (pipeline != nullptr) row.stage_bytes = stage_memory_bytes(spec, *pipeline);
@@ -193,34 +201,21 @@ class Planner {
     for (const auto& [row, config, name] : std::exchange(uncut_, {})) {
       const RunSpec& uncut = *specs_[row];
       std::vector<SiteArrangement> ways = arrangements_of(config, uncut);
-      if (const auto fewest = fewest_stages(uncut); adds_all || ways.empty()) {
-        note(concat(
-            rows_[row].strategy,
-            fewest ? concat(" fits in a pipeline of ", *fewest, " stages or more") : " fits in no pipeline",
-            fewest && ways.empty() ? concat(", which needs more than ", counted(uncut.nodes, "machine")) : "",
-            "."));
-      }
+      if (adds_all || ways.empty()) note(rows_[row].strategy + describe_fit(uncut, !ways.empty()));
       // One replica has nothing to sync, so it is the same run under every strategy.
       if (!adds_all && name.empty() && rows_[row].strategy != "ddp")
         std::erase_if(ways,
                       [](const SiteArrangement& way) { return way.config.at("run.nodes").text == "1"; });
       try {
         if (!adds_all && !ways.empty()) ways = {fastest_of(ways)};
-        for (const SiteArrangement& way : ways) {
-          add(way.config, name);
-          const std::string setting =
-              name.empty() ? describe_setting(*specs_.back(), /*names_stages=*/false) : name;
-          rows_.back().is_arranged = true;
-          rows_.back().setting = setting.empty() ? way.name : concat(setting, ", ", way.name);
-        }
+        for (const SiteArrangement& way : ways) add_arranged(way, name);
       } catch (const InputError& error) {
         note(concat("There is no pipeline for ", rows_[row].strategy, ": ", error.what(), "."));
       }
       if (ways.empty()) continue;
       note(concat(
           "A row such as 2 x 4 stages forms 2 replicas from the nodes' machines. Those of a region hold one "
-          "replica's stages "
-          "together, or one stage's replicas.",
+          "replica's stages together, or one stage's replicas.",
           adds_all ? ""
                    : " Each strategy has its fastest way, and strategy.kind lists all the ways for one."));
     }
@@ -314,6 +309,14 @@ class Planner {
     Config config;
     std::string name;
   };
+
+  void add_arranged(const SiteArrangement& way, const std::string& name) {
+    add(way.config, name);
+    const std::string setting =
+        name.empty() ? describe_setting(*specs_.back(), /*names_stages=*/false) : name;
+    rows_.back().is_arranged = true;
+    rows_.back().setting = setting.empty() ? way.name : concat(setting, ", ", way.name);
+  }
 
   SiteArrangement fastest_of(const std::vector<SiteArrangement>& ways) {
     std::vector<double> seconds;

@@ -17,6 +17,11 @@ bool has_ended(const std::string& status) {
   return status == "finished" || status == "diverged" || status == left_out;
 }
 
+std::optional<int> kept_size(const Board* board, size_t place) {
+  if (board == nullptr || !board->lane_sizes().contains(place)) return std::nullopt;
+  return board->lane_sizes().at(place);
+}
+
 }  // namespace
 
 JobPlanner::JobPlanner(const Numbered& runs, std::vector<RunOutline> outlines, TrainMode mode, Board* board,
@@ -92,10 +97,9 @@ std::vector<int> JobPlanner::lane_sizes(const std::vector<Job>& jobs) const {
   for (size_t i = 0; i < jobs.size() && world_->size() > 1; ++i) {
     const size_t place = jobs[i].front();
     if (has_ended(statuses_[place]) || !settings_of((*runs_)[place].second).nodes) continue;
-    const bool is_kept = board_ != nullptr && board_->lane_sizes().contains(place);
-    if (is_kept && board_->lane_sizes().at(place) == 0) continue;
-    by_size[is_kept ? board_->lane_sizes().at(place) : 0].push_back(i);
-    if (!is_kept)
+    const std::optional<int> kept = kept_size(board_, place);
+    if (kept != 0) by_size[kept.value_or(0)].push_back(i);
+    if (!kept)
       loads.push_back({outlines_[place].flops, outlines_[place].nodes, outlines_[place].useful_ranks});
   }
   for (const auto& [kept, chosen] : by_size) {

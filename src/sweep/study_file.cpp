@@ -44,6 +44,12 @@ std::vector<Axis> parse_axis_keys(const std::string& keys, const Setting& writte
   return axes;
 }
 
+// As "000" is of "1,000".
+bool is_rest_of_a_number(const std::string& text, const std::string& line) {
+  return text.size() > 1 && text[0] == '0' && text[1] >= '0' && text[1] <= '9' &&
+         line.find("," + text) != std::string::npos;
+}
+
 // "KEY = VALUE, VALUE", or for options that vary together "KEY, KEY = VALUE, VALUE | VALUE, VALUE".
 std::vector<Axis> parse_axes(const std::string& keys, const Setting& written) {
   const auto refuse = [&](const auto&... complaint) { refuse_axis(keys, written, complaint...); };
@@ -70,8 +76,7 @@ std::vector<Axis> parse_axes(const std::string& keys, const Setting& written) {
              is_joint ? "remove one" : "if a value is itself a list, put '|' between the values");
     for (size_t i = 0; i < axes.size(); ++i) {
       const std::string& text = texts[i];
-      if (text.size() > 1 && text[0] == '0' && text[1] >= '0' && text[1] <= '9' &&
-          written.text.find("," + text) != std::string::npos)
+      if (is_rest_of_a_number(text, written.text))
         refuse("would take the value ", text, "; use '.' for decimals and no thousands separator");
       axes[i].values.emplace_back(value).text = text;
     }

@@ -114,26 +114,13 @@ class Sweeper {
   Tally train_jobs(const Wave& wave, const World& world, const Hardware* hardware, Log& log,
                    bool has_company) const {
     const StopSource other_lanes([&] { return has_company ? board_->stop_reason() : ""; });
-    const auto is_first_mention = [&](std::string_view text) {
-      return board_ == nullptr || board_->claim(concat("warning-", Key(0).fold(text).bits()));
-    };
     Tally tally;
     for (const Job& job : wave.jobs) {
       if (has_company && !world.from_root([&] { return board_->claim(concat(job.front())); })) continue;
       std::optional<size_t> source;
       for (const size_t place : job) {
         if (tally.stop_reason = stop_reason(world); !tally.stop_reason.empty()) return tally;
-        const size_t number = (*runs_)[place].first;
-        const bool is_brief = !flags_->only && !flags_->is_verbose;
-        RunResult end;
-        {
-          const Log::Scope scope(log,
-                                 {is_brief, has_company ? concat("[", number, "] ") : "", is_first_mention});
-          log.line(concat("\nRun ", number, ": ", run_at(place).name));
-          end = take_turn(place, {hardware, source ? run_at(*source).folder : ""}, world, log);
-        }
-        if (is_brief && world.is_root())
-          log.line(outcome_line(place, *runs_, end, end.is_retimed ? source : std::nullopt));
+        const RunResult end = take_logged_turn(place, source, hardware, world, log, has_company);
         if (end.code == ExitCode::diverged) tally.diverged.push_back(place);
         tally.stopped_a_run = tally.stopped_a_run || end.code == ExitCode::stopped;
         if (end.code == ExitCode::stopped && end.stop_reason != stop_after_reason) {
@@ -144,6 +131,25 @@ class Sweeper {
       }
     }
     return tally;
+  }
+
+  // `source` is the run that it may be retimed from.
+  RunResult take_logged_turn(size_t place, std::optional<size_t> source, const Hardware* hardware,
+                             const World& world, Log& log, bool has_company) const {
+    const auto is_first_mention = [&](std::string_view text) {
+      return board_ == nullptr || board_->claim(concat("warning-", Key(0).fold(text).bits()));
+    };
+    const size_t number = (*runs_)[place].first;
+    const bool is_brief = !flags_->only && !flags_->is_verbose;
+    RunResult end;
+    {
+      const Log::Scope scope(log, {is_brief, has_company ? concat("[", number, "] ") : "", is_first_mention});
+      log.line(concat("\nRun ", number, ": ", run_at(place).name));
+      end = take_turn(place, {hardware, source ? run_at(*source).folder : ""}, world, log);
+    }
+    if (is_brief && world.is_root())
+      log.line(outcome_line(place, *runs_, end, end.is_retimed ? source : std::nullopt));
+    return end;
   }
 
   RunResult take_turn(size_t place, const Arrangement& arrangement, const World& world, Log& log) const {
@@ -251,6 +257,7 @@ RunResult sweep(const StudyFile& study, const SweepFlags& flags, const World& wo
   if (tally.stopped_a_run || tally.diverged.empty()) return outcome;
   std::ranges::sort(tally.diverged);
   std::vector<std::string> names;
+  names.reserve(tally.diverged.size());
   for (const size_t place : tally.diverged) names.push_back(runs[place].second.name);
   throw SharedError(ExitCode::diverged, names.size(), " of ", runs.size(),
                     " runs diverged: ", join(names, "; "));

@@ -119,6 +119,11 @@ RunOutline outline_of(const RunSpec& spec, const Launch& launch, const World& wo
           .training_key = training_key(describe_run(spec, launch, world, ""))};
 }
 
+void take_over(RunFolder& folder, const EarlierStart& earlier, const Metrics& description) {
+  if (earlier.status.empty()) folder.clear();
+  folder.claim(earlier.id, description.config);
+}
+
 RunResult run(const RunSpec& spec, const Hardware& hardware, const StartOptions& start, TrainMode mode,
               const fs::path& twin, const World& world, Log& log) {
   const fs::path& out = spec.settings.run.out;
@@ -162,8 +167,7 @@ RunResult run(const RunSpec& spec, const Hardware& hardware, const StartOptions&
 
     leaders.barrier();  // every rank is ready, so the folder may now be changed
     log.line(opening_summary(spec, launch, world));
-    if (folder && earlier.status.empty()) folder->clear();
-    if (folder) folder->claim(earlier.id, description.config);
+    if (folder) take_over(*folder, earlier, description);
     Trainer trainer(spec, launch, *fleet, collectives, team, folder ? &*folder : nullptr, description, log);
     if (folder && earlier.has_damaged_model) folder->set_model_aside();
     if (!earlier.status.empty() && !trainer.has_checkpoint())

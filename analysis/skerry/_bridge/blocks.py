@@ -83,9 +83,9 @@ class Blocks:
             if (number := block_of(name, numbers)) >= 0:
                 owner = list(numbers)[number].rpartition(".")[0]
                 sizes[owner] = sizes.get(owner, 0) + weight.numel()
-        owner = max(sizes, key=sizes.__getitem__, default=None)
+        largest = max(sizes, key=sizes.__getitem__, default=None)
         self._module = module
-        self._names = [name for name in numbers if name.rpartition(".")[0] == owner]
+        self._names = [name for name in numbers if name.rpartition(".")[0] == largest]
         self._hooks: list[RemovableHandle] = []
 
     def set_at_cuts(self, at_cuts: AtCuts | None) -> None:
