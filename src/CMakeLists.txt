@@ -27,7 +27,7 @@ skerry_layer(folder TORCH USES spec comm)
 skerry_layer(train TORCH USES measure folder)
 skerry_layer(commands TORCH USES train)
 skerry_layer(sweep TORCH USES train)
-skerry_layer(planner TORCH USES sweep)
+skerry_layer(planner TORCH USES sweep PRIVATE nlohmann_json::nlohmann_json)
 skerry_layer(app TORCH USES commands planner PRIVATE Boost::program_options ${CMAKE_DL_LIBS})
 
 file(RELATIVE_PATH share_from_lib "${CMAKE_INSTALL_FULL_LIBDIR}" "${CMAKE_INSTALL_FULL_DATADIR}/skerry")
