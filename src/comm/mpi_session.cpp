@@ -54,6 +54,9 @@ void choose_open_mpi_defaults() {
     ::setenv("OMPI_MCA_pml", "ob1", 0);
     ::setenv("OMPI_MCA_btl", "^tcp,ofi,uct,openib,usnic", 0);
   }
+  // Its files in /dev/shm are named by 16 bits of a hash, so two jobs on one host can come to share them, and
+  // a job with no launcher leaves its file behind. System V's segments have no name, and end with the job.
+  ::setenv("OMPI_MCA_shmem_sysv_priority", "60", 0);
   // These add up within each host first, so a sum's last bits would depend on how the ranks lie on the hosts.
   for (const char* name :
        {"OMPI_MCA_coll_han_priority", "OMPI_MCA_coll_acoll_priority", "OMPI_MCA_coll_xhc_priority",

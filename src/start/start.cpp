@@ -1,5 +1,7 @@
 #include "start/start.hpp"
 
+#include <dlfcn.h>
+
 #include <cstdio>
 #include <cstdlib>
 #include <iostream>
@@ -11,10 +13,18 @@
 namespace skerry {
 namespace {
 
+// LLVM's OpenMP keeps a file in /dev/shm until it is shut down. Older OpenMPs of GCC have no such call.
+void shut_down_open_mp() {
+  constexpr int omp_pause_hard = 2;
+  void* pause = ::dlsym(RTLD_DEFAULT, "omp_pause_resource_all");
+  if (pause != nullptr) reinterpret_cast<int (*)(int)>(pause)(omp_pause_hard);
+}
+
 // Exit handlers run newest first, so this comes after a plug-in's and before LibTorch's, which would spend a
 // quarter of a short run on taking its operators apart.
 void leave_at_once(int status, void* /*unused*/) {
   std::fflush(nullptr);
+  shut_down_open_mp();
   std::_Exit(status);
 }
 

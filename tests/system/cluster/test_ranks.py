@@ -36,6 +36,17 @@ def test_it_gives_the_run_that_mpirun_gives_and_binds_no_rank():
     assert_same_bits(read("own"), trained("mpirun", ranks=2))
 
 
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_it_has_no_shared_file_that_another_job_could_open_or_that_outlives_it(ranks):
+    Path("probe.py").write_text("import os, shutil\nshutil.copy('/proc/self/maps', f'maps-{os.getpid()}')\n")
+    train("run", {"run.plugin": "probe.py", "run.threads": 2}, [f"--ranks={ranks}"])
+    maps = [path.read_text() for path in Path().glob("maps-*")]
+    assert len(maps) == ranks
+    assert not any("sm_segment" in text for text in maps)
+    files = [Path(word) for text in maps for word in text.split() if word.startswith("/dev/shm/")]
+    assert [file for file in files if file.exists()] == []
+
+
 @pytest.mark.parametrize(
     ("options", "code"), [({"run.stop-after": 2}, 75), ({"optim.lr": 1e30}, 3), ({"run.stepz": 1}, 2)]
 )
