@@ -1,6 +1,7 @@
 """The errors that the package raises."""
 
 from collections.abc import Collection
+from importlib.util import find_spec
 
 
 class InputError(ValueError):
@@ -22,3 +23,8 @@ class StoppedError(RunError):
 def require_choice(name: str, value: str, choices: Collection[str]) -> None:
     if value not in choices:
         raise InputError(f"{name} must be one of {', '.join(choices)}, got {value!r}")
+
+
+def require_package(package: str, purpose: str) -> None:
+    if find_spec(package) is None:
+        raise InputError(f"{purpose} needs the package {package}; run: pip install {package}")

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import minimize_scalar, nnls
 
+from skerry.errors import require_package
 from skerry.reading.stored import Array
 
 TRIED_EXPONENTS = 24
@@ -51,6 +51,9 @@ class Law:
 
 def fit(form: Form, sizes: Array, values: Array) -> Law:
     """By least squares, of the relative errors for a loss. With its exponent given, a law is linear."""
+    # SciPy is slow to import, and too large for a bundle.
+    require_package("scipy", "fitting a ladder")
+    from scipy.optimize import minimize_scalar, nnls
 
     def solve(exponent: float) -> tuple[Array, float]:
         columns = np.c_[np.ones(len(sizes)), (sizes / sizes[0]) ** -exponent]

@@ -10,8 +10,6 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.optimize import brentq
-from scipy.special import ndtr, softmax
 
 from skerry.ladders.laws import GAP, LOSS, Form, Law, fit
 from skerry.reading.stored import Array
@@ -76,6 +74,9 @@ class Trend:
 
     def margin(self, size: float, confidence: float) -> float:
         """One new run of that size lies within this of the law, with that probability."""
+        from scipy.optimize import brentq
+        from scipy.special import ndtr
+
         sizes, seeds = np.r_[self.series.sizes, size], np.r_[self.series.seeds, 1]
         error = np.r_[-self.law.influence(size), 1]
         magnitudes, weights = self._magnitudes
@@ -89,6 +90,8 @@ class Trend:
     @cached_property
     def _magnitudes(self) -> tuple[Array, Array]:
         """Rows of the three deviations, and the probability of each row."""
+        from scipy.special import softmax
+
         series = self.series
         # Each law's error at the next rung. Its errors further up add nothing, since they follow from these.
         errors, effects = [], np.zeros((len(self.laws) - 1, len(series.sizes)))

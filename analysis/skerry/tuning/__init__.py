@@ -1,9 +1,8 @@
 """Finds each method's best settings, with Optuna."""
 
-import importlib.util
 from pathlib import Path
 
-from skerry.errors import InputError
+from skerry.errors import require_package
 from skerry.program.launching import Options, file_word, option_words
 from skerry.reading.stored import Folder
 from skerry.tuning.results import Tuning
@@ -14,8 +13,7 @@ __all__ = ["Tuning", "tune"]
 
 def open_study(study: Folder, options: Options | None) -> StudyFile:
     option_words(options)  # checks them
-    if importlib.util.find_spec("optuna") is None:
-        raise InputError("tuning needs the package optuna; run: pip install optuna")
+    require_package("optuna", "tuning")
     return StudyFile(Path(file_word(study)), options or {})
 
 
