@@ -7,7 +7,16 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from harness import ALL_STRATEGIES, FEDERATED_STRATEGIES, call, command, strategy, train, train_arguments
+from harness import (
+    ALL_STRATEGIES,
+    FEDERATED_STRATEGIES,
+    call,
+    command,
+    strategy,
+    train,
+    train_arguments,
+    typical,
+)
 
 UNITS = {"kB": 1e3, "MB": 1e6, "GB": 1e9}
 # A child starts with its parent's peak, so a small process stands between.
@@ -32,7 +41,8 @@ def idle(tmp_path_factory):
     return estimate_and_peak(NARROW | {"data.micro-batch": 1}, tmp_path_factory.mktemp("idle"))
 
 
-CASES = {kind: LARGE | strategy(kind) for kind in ALL_STRATEGIES | FEDERATED_STRATEGIES} | {
+KINDS = ALL_STRATEGIES | FEDERATED_STRATEGIES
+CASES = {kind: LARGE | strategy(kind) for kind in KINDS} | {
     "many-sparse": LARGE
     | strategy("sparseloco")
     | {"run.nodes": 96, "model.width": 64, "sparseloco.top-k": 1024},
@@ -45,7 +55,7 @@ CASES = {kind: LARGE | strategy(kind) for kind in ALL_STRATEGIES | FEDERATED_STR
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", [*typical(KINDS), *(case for case in CASES if case not in KINDS)])
 def test_the_estimate_is_near_the_peak(case, idle):
     estimate, peak = estimate_and_peak(CASES[case]) - idle
     assert estimate > 100e6

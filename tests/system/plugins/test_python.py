@@ -18,6 +18,7 @@ from harness import (
     strategy,
     train,
     trained,
+    typical,
     words,
 )
 from safetensors.torch import load_file, save_file
@@ -87,7 +88,7 @@ def test_a_module_trains_as_in_a_plain_loop_and_its_weights_load_back():
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "kind", ["ddp", "sparta-diloco", "streaming-diloco", "demo", "noloco", "halos", "scaffold"]
+    "kind", typical(["ddp", "sparta-diloco", "streaming-diloco", "demo", "noloco", "halos", "scaffold"])
 )
 def test_a_module_with_randomness_conforms_under_each_family_of_strategies(kind):
     options = QUIRKY | strategy(kind) | {"model.noise": 0.1}

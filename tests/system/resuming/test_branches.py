@@ -18,6 +18,7 @@ from harness import (
     strategy,
     train,
     trained,
+    typical,
     write_study,
 )
 from safetensors.numpy import load_file
@@ -41,7 +42,7 @@ def kept(out):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", ALL_STRATEGIES)
+@pytest.mark.parametrize("kind", typical(ALL_STRATEGIES))
 def test_an_extension_and_a_branch_that_changes_nothing_equal_the_unbroken_run(kind):
     options = strategy(kind) | ROUGH | {"run.reduce": "exact", "schedule.warmup": 2}
     unbroken = trained("unbroken", options | {"run.steps": 10})

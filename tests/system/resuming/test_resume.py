@@ -269,10 +269,11 @@ def test_a_damaged_metrics_file_is_rebuilt_from_a_checkpoint():
 
 
 @pytest.mark.slow
-def test_fifty_kills_at_random_moments_lose_nothing():
+@pytest.mark.parametrize("kills", [20, pytest.param(50, marks=pytest.mark.exhaustive)])
+def test_kills_at_random_moments_lose_nothing(kills):
     options = DILOCO | {"run.steps": "1e6", "checkpoint.every": 2}
     dice, drafts, readers = random.Random(0), 0, []
-    for _ in range(50):
+    for _ in range(kills):
         newest = max(checkpoints("run"), default=0)
         with running(train_arguments("run", options), ranks=2) as job:
             wait_for(lambda: len(rank_pids(job)) == 2)
