@@ -26,5 +26,6 @@ def require_choice(name: str, value: str, choices: Collection[str]) -> None:
 
 
 def require_package(package: str, purpose: str) -> None:
-    if find_spec(package) is None:
+    # A folder of that name, such as the one that wandb leaves, passes for a package without an origin.
+    if (found := find_spec(package)) is None or found.origin is None:
         raise InputError(f"{purpose} needs the package {package}; run: pip install {package}")

@@ -1,12 +1,11 @@
 """TensorBoard and Weights & Biases. Each is an optional dependency."""
 
-import importlib.util
 import time
 import zlib
 from pathlib import Path
 
 from skerry.comparing.grouping import arms
-from skerry.errors import InputError
+from skerry.errors import InputError, require_package
 from skerry.export.following import Folders, changes, roots_of
 from skerry.export.rows import send_all
 from skerry.reading.run import Run
@@ -74,15 +73,9 @@ class WandbSink:
         self._run.finish()
 
 
-def _require(package: str) -> None:
-    # A folder of that name, such as the one that wandb leaves, passes for a package without an origin.
-    if (found := importlib.util.find_spec(package)) is None or found.origin is None:
-        raise InputError(f"this export needs the package {package}; run: pip install {package}")
-
-
 def tensorboard(folders: Folders, out: Folder, *, follow: float = 0) -> list[str]:
     """Writes each run to `out`/NAME, and returns the names. Waits `follow` seconds at a time for more."""
-    _require("tensorboard")
+    require_package("tensorboard", "this export")
     return send_all(
         changes(roots_of(folders), follow),
         lambda run: TensorBoardSink(run, Path(out).expanduser() / run.name),
@@ -93,7 +86,7 @@ def wandb(
     folders: Folders, project: str, *, name: str | None = None, offline: bool = False, follow: float = 0
 ) -> list[str]:
     """Makes a new W&B run of each. `name` names a lone run, and goes before the names of several."""
-    _require("wandb")
+    require_package("wandb", "this export")
     roots = roots_of(folders)
 
     def open_sink(run: Run) -> WandbSink:
