@@ -195,10 +195,10 @@ def test_a_plan_leaves_out_a_machine_that_is_too_small_and_refuses_regions_that_
     options = {"plan.parameters": "20e9", "strategy.kind": "diloco", "network.gpus": 2}
     options |= {"network.gpu": "h200,h200,h200,a100-40gb"}
     table = planned(options)[0]
-    assert set(table.loc[table["fits"], "setting"]) == {
-        "every 100, 1 x 3 stages, 1 idle",
+    assert table.loc[table["fits"], "setting"].tolist() == [
         "every 100, 1 x 2 stages, 2 idle",
-    }
+        "every 100, 1 x 3 stages, 1 idle",
+    ]
     refusal = skerry("plan", *words(options | {"pipeline.regions": "a,b"}), code=2).stderr
     assert "unless pipeline.stages is above 1" in refusal
 
